@@ -11,7 +11,11 @@ NOBODY = np.iinfo(np.uint64).max
 
 
 def context_ids(config: Config, keys: np.ndarray) -> np.ndarray:
-    """Sorted fingerprints [lane, slot] of the lanes' keys, with NOBODY where empty."""
+    """Sorted fingerprints [lane, slot] of the lanes' keys, with NOBODY where empty.
+
+    Each is a context's order in 5 bits, then a hash of its register and key. So it stays the same
+    when the context moves to another slot, or to a larger table.
+    """
     keys = keys.reshape(-1, config.registers * sum(config.sets), *keys.shape[1:])
     registers = np.repeat(np.arange(config.registers, dtype=np.uint64), sum(config.sets))
     ids: np.ndarray = registers[:, None] << 32

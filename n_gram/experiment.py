@@ -75,14 +75,15 @@ def run(
         validation: score a part of the training text, to choose settings by.
         lanes: how many learners one `vmap` holds. By default an accelerator takes all that fit,
             and a CPU core takes one at a time, which is faster there.
-        resume: a state that `watch` was given by the same call.
+        resume: a state that `watch` was given by the same call. If `lanes` or the devices have
+            changed since, the batches that now hold other learners start again.
         watch: called about once a second, with a state to resume from and the fraction done.
     """
-    seeds = range(seeds) if isinstance(seeds, int) else seeds
+    seeds = range(seeds) if isinstance(seeds, int | np.integer) else seeds
     _check(tasks, configs, seeds)
     devices = _devices(configs)
     batches = _batches(configs, seeds, devices, lanes)
-    state: State = dict(resume or {})
+    state = _still_valid(resume or {}, batches)
     done = np.zeros(len(batches))
     stopping = threading.Event()
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -98,14 +99,15 @@ def run(
                 trial = Trial(tasks, lane_configs, lane_seeds, validation, device)
                 if name in state:
                     trial.restore(state[name])
-                due = time.monotonic() + SNAPSHOT_SECONDS
+                label, due = {"lanes": np.array(batch)}, time.monotonic() + SNAPSHOT_SECONDS
                 for ends_task in trial.advance():
                     if stopping.is_set():
                         return
                     done[index] = trial.learners.steps / trial.records["positions"][-1]
                     if watch and (ends_task or time.monotonic() > due):
-                        state[name], due = trial.to_arrays(), time.monotonic() + SNAPSHOT_SECONDS
-                state[name] = trial.records
+                        state[name] = trial.to_arrays() | label
+                        due = time.monotonic() + SNAPSHOT_SECONDS
+                state[name] = trial.records | label
             finally:
                 idle.put(device)
         done[index] = 1
@@ -134,6 +136,16 @@ def run(
 def is_finished(trial: Arrays) -> bool:
     """A finished trial keeps its measurements, and no longer its table."""
     return "counts" not in trial
+
+
+def _still_valid(saved: Mapping[str, Arrays], batches: list[list[Lane]]) -> State:
+    """The saved trials that hold their batch's lanes. One that names no lanes is trusted."""
+    by_name = {str(index): batch for index, batch in enumerate(batches)}
+    return {
+        name: saved[name]
+        for name, batch in by_name.items()
+        if name in saved and np.array_equal(saved[name].get("lanes", batch), batch)
+    }
 
 
 def _check(tasks: Sequence[Task], configs: Sequence[Config], seeds: Sequence[int]) -> None:
@@ -177,7 +189,7 @@ def _outcome(config: Config, places: list[tuple[Arrays, int]]) -> Outcome:
     by_seed = {
         name: np.stack([records[name][row] for records, row in places])
         for name in places[0][0]
-        if name not in shared
+        if name not in (*shared, "lanes")
     }
     seconds = dict(zip(TIMERS, by_seed.pop("seconds").sum(0).tolist(), strict=True))
     return Outcome(config, seconds=seconds, **shared, **by_seed)

@@ -10,7 +10,8 @@ import numpy as np
 
 from n_gram import kernels
 from n_gram.config import Config
-from n_gram.table import Address, Array, Table, empty_table, larger, rehash, scramble, would_evict
+from n_gram.growth import larger, rehash, would_evict
+from n_gram.table import Address, Array, Table, empty_table, scramble
 from n_gram.text import ALPHABETS
 
 CHUNK = 4096
@@ -102,9 +103,8 @@ class Learners:
         self.score(self.history[:, :1])
 
     def _learn_chunk(self, window: np.ndarray, length: int, register: int) -> jax.Array:
-        while self.config.policy.when_full == "grow" and self._would_evict(
-            window, length, register
-        ):
+        grows = self.config.policy.when_full == "grow"
+        while grows and self._would_evict(window, length, register):
             self._grow()
         if self.table.counts.nbytes > PREFETCH_BYTES and kernels.alone_on_cpu(len(window)):
             kernels.prefetch_chunk(self.config, self.table, self.salt, window, register)

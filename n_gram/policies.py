@@ -24,10 +24,13 @@ def static(default: Any) -> Any:
 class Policy:
     """The defaults are `flat`: every use earns 1, and the lowest score leaves.
 
+    The mechanisms are after economic attention networks (ECAN), complementary learning systems
+    (CLS), adaptive resonance theory (ART), and the global workspace of the LIDA architecture.
+
     Attributes:
         when_full: what a full set does: evict the "lowest" score or a "random" slot, "freeze", or
             "grow" the table.
-        horizon: the steps in which importance fades by a factor e.
+        horizon, salience_horizon: the steps in which importance, and salience, fade by a factor e.
         birth: a new context's importance, where one reward is 1.
         two_speeds: keep a fast salience beside importance. A context stays by the higher of its
             importance and `salience_weight` times its salience (ECAN).
@@ -61,6 +64,7 @@ class Policy:
         return step / jnp.stack([self.horizon, self.salience_horizon][: self.score_count])
 
     def newborn(self, clock: jax.Array) -> jax.Array:
+        """The scores [score] of a context that is stored now."""
         return clock + jnp.log(jnp.stack([self.birth, 1.0][: self.score_count]))
 
     def reinforce(self, scores: jax.Array, resonates: jax.Array, clock: jax.Array) -> jax.Array:

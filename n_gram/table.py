@@ -6,12 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from n_gram.config import MAX_MEMORY_BYTES, Config
-from n_gram.errors import NGramError
+from n_gram.config import Config
 
 # No context has this key: 27^6 is smaller, and UTF-8 never uses the byte 0xFF.
 EMPTY = np.uint32(0xFFFFFFFF)
-GROWTH = 4
 
 Array = Any  # of JAX on a device, or of NumPy on the host
 
@@ -93,37 +91,3 @@ def first(flags: jax.Array) -> jax.Array:
 def find(table: Table, at: Address) -> jax.Array:
     """The way [..., order] that holds each context, or the number of ways if none does."""
     return first((take(table.keys, at.sets) == at.keys[..., None]).all(-2))
-
-
-def would_evict(at: Address, absent: np.ndarray, room: np.ndarray) -> bool:
-    """Whether some set has less room [step, order] than it has absent contexts to store."""
-    wanted = np.column_stack([at.sets[absent], room[absent], at.keys[absent]])
-    crowded = np.bincount(wanted[:, 0])[wanted[:, 0]] > wanted[:, 1]
-    distinct = np.unique(wanted[crowded], axis=0)
-    _, first, demand = np.unique(distinct[:, 0], return_index=True, return_counts=True)
-    return bool((demand > distinct[first, 1]).any())
-
-
-def larger(config: Config) -> Config:
-    if GROWTH * config.memory_bytes > MAX_MEMORY_BYTES:
-        raise NGramError(
-            f"The uncapped table would outgrow the limit of {MAX_MEMORY_BYTES:,} bytes. "
-            "Use a policy that evicts, a lower order or less text."
-        )
-    return config.resized(GROWTH * config.memory_bytes)
-
-
-def rehash(old: Config, new: Config, table: Table, salt: Array) -> Table:
-    """A register's contexts, on the host, in a layout with several times as many sets."""
-    moved = empty_table(new)
-    for order in old.orders:
-        sets, ways = np.nonzero(table.keys[region(old, order), 0] != EMPTY)
-        sets += region(old, order).start
-        targets = set_of(new, order, table.keys[sets, :, ways], salt)
-        by_target = np.argsort(targets, stable=True)
-        sets, ways, targets = sets[by_target], ways[by_target], targets[by_target]
-        places = np.arange(len(targets)) - np.searchsorted(targets, targets)
-        moved.keys[targets, :, places] = table.keys[sets, :, ways]
-        moved.scores[targets, :, places] = table.scores[sets, :, ways]
-        moved.counts[targets * new.ways + places] = table.counts[sets * old.ways + ways]
-    return moved

@@ -24,6 +24,10 @@ class Window:
     start: int = 10_000
     shift: int = 0
 
+    def __post_init__(self) -> None:
+        if min(self.train, self.test) < 1:
+            raise NGramError(f"train and test must be 1 or more in {self}.")
+
 
 @dataclass(frozen=True)
 class Task:
@@ -62,4 +66,8 @@ class Task:
             held = min(len(symbols) // 10, MAX_HELD_OUT)
             end = len(symbols) - held * (seed % (len(symbols) // held))
         train, test = np.delete(symbols, slice(end - held, end)), symbols[end - held : end]
-        return (train[:-held], train[-held:]) if validation else (train, test)
+        if not validation:
+            return train, test
+        if len(train) <= held:
+            raise NGramError(f"To validate on {self.name}, a window's train must exceed its test.")
+        return train[:-held], train[-held:]

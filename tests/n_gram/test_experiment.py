@@ -86,6 +86,13 @@ def test_a_run_resumes_from_any_point_with_the_same_results():
             np.testing.assert_equal(getattr(resumed, measure), getattr(whole, measure))
 
 
+def test_saved_work_is_not_mistaken_for_that_of_other_lanes():
+    configs, seen = [n_gram.configure("flat", **SETTINGS)], []
+    (first,) = n_gram.run(TASKS, configs, [0, 1], watch=lambda state, _: seen.append(state))
+    (again,) = n_gram.run(TASKS, configs, [1, 0], resume=seen[-1])
+    np.testing.assert_equal(again.matrix, first.matrix[::-1])
+
+
 def test_finished_work_is_not_repeated(monkeypatch):
     configs, seen = [n_gram.configure("flat", **SETTINGS)], []
     (first,) = n_gram.run(TASKS, configs, seeds=2, watch=lambda *news: seen.append(news))

@@ -101,9 +101,9 @@ def test_counts_scores_and_steps_do_not_overflow():
     model._learners.steps = 2**40 - 100
     model.learn("a" * (EPOCH + 200) + "b")
     assert model.steps == 2**40 + EPOCH + 101
-    counts, scores = (np.asarray(a) for a in model._learners.table[:0:-1])
-    assert counts.max() >= 2**15
-    assert scores.max() < 20
+    table = jax.device_get(model._learners.table)
+    assert table.counts.max() >= 2**15
+    assert table.scores.max() < 20
     assert model.score("a" * 1000) < 0.01
 
 

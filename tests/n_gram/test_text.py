@@ -54,6 +54,13 @@ def test_windows_move_with_the_seed():
     assert (list(train), list(test)) == (list(range(50, 65)), list(range(65, 70)))
 
 
+def test_a_window_must_leave_something_to_learn_and_to_score():
+    with pytest.raises(NGramError, match="1 or more"):
+        Window(test=0)
+    with pytest.raises(NGramError, match="train must exceed"):
+        Task("all", TEXT, Window(train=5, test=5)).split("bytes", 0, validation=True)
+
+
 def test_a_short_text_is_named():
     with pytest.raises(NGramError, match="notes.txt is too short"):
         Task("notes.txt", "Only this.").split("bytes", 0, validation=False)
