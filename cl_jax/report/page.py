@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from cl_jax.report.contents import report_sections
-from cl_jax.report.figures import GAP, PAGE_WIDTH, lay_out
+from cl_jax.report.drawing.layout import GAP, PAGE_WIDTH, lay_out
+from cl_jax.report.drawing.svg import to_svg
 from cl_jax.report.scores import format_cell
-from cl_jax.report.svg import to_svg
 from cl_jax.report.tables import divergence_notes
 
 if TYPE_CHECKING:

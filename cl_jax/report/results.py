@@ -13,6 +13,7 @@ import orjson
 from cl_jax.analysis.metrics import Metrics, compute_metrics
 from cl_jax.analysis.statistics import Interval, interval, paired_difference
 from cl_jax.errors import UserError, unknown
+from cl_jax.report.contents import report_sections
 from cl_jax.report.extras import check_extras
 from cl_jax.report.merge import merge
 from cl_jax.report.run import Run, label_runs
@@ -147,13 +148,13 @@ class Results:
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Write scores.csv, metrics.csv, summary.tex and figures.pdf."""
+        from cl_jax.report.drawing.pdf import to_pdf
         from cl_jax.report.export import to_csv
-        from cl_jax.report.pdf import render_figures
 
         write_atomically(Path(folder, "scores.csv"), to_csv(self.to_frame()).encode())
         write_atomically(Path(folder, "metrics.csv"), to_csv(self.metrics_frame()).encode())
         write_atomically(Path(folder, "summary.tex"), self.to_latex().encode())
-        if figures := render_figures(self):
+        if figures := to_pdf(report_sections(self)):
             write_atomically(Path(folder, "figures.pdf"), figures)
 
     def to_json_bytes(self) -> bytes:

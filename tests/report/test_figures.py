@@ -3,9 +3,10 @@ import pytest
 
 from cl_jax.errors import UserError
 from cl_jax.report import colors
-from cl_jax.report.axes import Axis, tick_texts
-from cl_jax.report.canvas import Bitmap, Dots, Label, Line, Polygon
-from cl_jax.report.figures import lay_out
+from cl_jax.report.drawing.axes import Axis, tick_texts
+from cl_jax.report.drawing.canvas import Bitmap, Dots, Label, Line, Polygon
+from cl_jax.report.drawing.layout import lay_out
+from cl_jax.report.drawing.svg import to_svg
 from cl_jax.report.png import open_png
 from cl_jax.report.sections import (
     Animation,
@@ -19,7 +20,6 @@ from cl_jax.report.sections import (
     Series,
     Table,
 )
-from cl_jax.report.svg import to_svg
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 BLUE, ORANGE = colors.SERIES[:2]

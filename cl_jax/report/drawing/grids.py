@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cl_jax.report import colors
-from cl_jax.report.canvas import (
+from cl_jax.report.drawing.canvas import (
     Bitmap,
     Canvas,
     Dots,

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cl_jax.report.axes import Axis, draw_frame, draw_legend, draw_marks, draw_x_axis
-from cl_jax.report.canvas import (
+from cl_jax.report.colors import INK, MUTED, PAPER, series_color
+from cl_jax.report.drawing.axes import Axis, draw_frame, draw_legend, draw_marks, draw_x_axis
+from cl_jax.report.drawing.canvas import (
     Canvas,
     Dots,
     Label,
@@ -16,7 +17,6 @@ from cl_jax.report.canvas import (
     shorten,
     text_width,
 )
-from cl_jax.report.colors import INK, MUTED, PAPER, series_color
 from cl_jax.report.scores import format_number
 from cl_jax.report.sections import Areas, Bars, Chart, Series
 

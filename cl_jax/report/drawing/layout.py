@@ -4,20 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from cl_jax.report import draw_charts, draw_grids
-from cl_jax.report.canvas import Canvas
+from cl_jax.report.drawing import charts, grids
+from cl_jax.report.drawing.canvas import Canvas
 from cl_jax.report.sections import Animation, Areas, Bars, Block, Chart, HeatMap, Network, Pictures
 
 PAGE_WIDTH, GAP = 1120, 20
 
 _LAYOUTS: dict[type[Block], Callable[[Any, float], Canvas]] = {
-    Chart: draw_charts.draw_chart,
-    Areas: draw_charts.draw_areas,
-    Bars: draw_charts.draw_bars,
-    HeatMap: draw_grids.draw_heat_map,
-    Network: draw_grids.draw_network,
-    Pictures: draw_grids.draw_pictures,
-    Animation: draw_grids.draw_animation,
+    Chart: charts.draw_chart,
+    Areas: charts.draw_areas,
+    Bars: charts.draw_bars,
+    HeatMap: grids.draw_heat_map,
+    Network: grids.draw_network,
+    Pictures: grids.draw_pictures,
+    Animation: grids.draw_animation,
 }
 
 

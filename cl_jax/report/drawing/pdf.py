@@ -1,7 +1,7 @@
 """The report's figures as the pages of a PDF, with vector shapes and real text."""
 
 import io
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import matplotlib
 import numpy as np
@@ -9,13 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
-from cl_jax.report.canvas import Bitmap, Dots, Label, Line, Polygon, Shape, shorten
-from cl_jax.report.contents import report_sections
-from cl_jax.report.figures import lay_out
+from cl_jax.report.drawing.canvas import Bitmap, Dots, Label, Line, Polygon, Shape, shorten
+from cl_jax.report.drawing.layout import lay_out
 from cl_jax.report.png import open_png
-
-if TYPE_CHECKING:
-    from cl_jax.report.results import Results
+from cl_jax.report.sections import Section
 
 TITLE_HEIGHT = 24
 FONT_SCALE = 0.92  # DejaVu Sans is wider than the fonts that the layout expects
@@ -23,11 +20,11 @@ FONT_SCALE = 0.92  # DejaVu Sans is wider than the fonts that the layout expects
 STYLE = {"pdf.fonttype": 42, "text.parse_math": False, "text.usetex": False}
 
 
-def render_figures(results: "Results") -> bytes:
+def to_pdf(sections: Sequence[Section]) -> bytes:
     """One page for each figure, and no bytes if there is none. A pixel becomes a point."""
     figures = [
         (block.title, canvas)
-        for section in report_sections(results)
+        for section in sections
         for block, canvas in lay_out(section.blocks)
         if canvas
     ]

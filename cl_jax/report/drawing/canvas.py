@@ -1,8 +1,4 @@
-"""Shapes on a page, in pixels from its top left corner.
-
-Figures are laid out once, as these shapes, and then written as SVG or PDF. Importing matplotlib
-and drawing ten figures with it would take longer than many whole experiments.
-"""
+"""Shapes on a page, in pixels from its top left corner."""
 
 from dataclasses import dataclass, field
 from typing import Literal

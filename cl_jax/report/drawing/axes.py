@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from cl_jax.report.canvas import Canvas, Label, Line, segment, shorten, text_width
 from cl_jax.report.colors import GRID, MUTED
+from cl_jax.report.drawing.canvas import Canvas, Label, Line, segment, shorten, text_width
 
 MARGIN = 0.04  # of an axis's length, beyond its data at each end
 LEGEND_LIMIT = 30

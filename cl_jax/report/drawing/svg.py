@@ -1,10 +1,11 @@
 """Write a canvas as SVG, to go inside the report, whose style sheet it relies on."""
 
+import math
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
-from cl_jax.report.canvas import Bitmap, Canvas, Dots, Label, Line, Polygon, Shape
+from cl_jax.report.drawing.canvas import Bitmap, Canvas, Dots, Label, Line, Polygon, Shape
 
 
 def to_svg(canvas: Canvas) -> str:
@@ -31,7 +32,8 @@ def _describe(shape: Shape) -> tuple[str, dict[str, object]]:
         case Polygon(points, color):
             return "path", {"d": _path(points), "fill": color}
         case Dots(points, color, diameter):
-            dots = "".join(f"M{x:g} {y:g}h0" for x, y in _rounded(points) if x == x and y == y)
+            known = points[~np.isnan(points).any(axis=1)]
+            dots = "".join(f"M{x:g} {y:g}h0" for x, y in _rounded(known))  # round caps, no length
             return "path", {"d": dots, "stroke": color, "stroke-width": diameter, "class": "dots"}
         case Label(x, y, _, anchor, color, size, angle):
             turn = {"transform": f"rotate({-angle} {x:.1f} {y:.1f})"} if angle else {}
@@ -46,7 +48,7 @@ def _describe(shape: Shape) -> tuple[str, dict[str, object]]:
 def _path(points: np.ndarray) -> str:
     parts, command = [], "M"
     for x, y in _rounded(points):
-        known = x == x and y == y
+        known = not math.isnan(x + y)
         if known:
             parts.append(f"{command}{x:g} {y:g}")
         command = " " if known else "M"
