@@ -89,7 +89,10 @@ def _points(lineup: Lineup, x: Measure, y: Measure, always_join: bool = False) -
             series.append(
                 Series(
                     name if index == 0 else "",
-                    *(xs[:, 0], ys[:, 0], ys[:, 1], xs[:, 1]),
+                    xs[:, 0],
+                    ys[:, 0],
+                    error=ys[:, 1],
+                    x_error=xs[:, 1],
                     labels=labels,
                     style="line+points" if joined else "points",
                     color=color,

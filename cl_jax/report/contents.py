@@ -1,18 +1,15 @@
 """The sections of a report, in order."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cl_jax.report import comparisons, progress, tables
+from cl_jax.report.base import BaseResults
 from cl_jax.report.extras import check_extras
 from cl_jax.report.interference import interference_sections
 from cl_jax.report.lineup import RUN_LIMIT, Lineup
 from cl_jax.report.run import describe_setting, flatten
 from cl_jax.report.sections import Block, Section, Table
-
-if TYPE_CHECKING:
-    from cl_jax.report.results import Results
-
 
 DEFINITIONS = [
     ("old tasks", "The mean final score of every task but the last."),
@@ -28,7 +25,7 @@ DEFINITIONS = [
 ]
 
 
-def report_sections(results: "Results") -> list[Section]:
+def report_sections(results: BaseResults) -> list[Section]:
     """The standard sections, and the experiment's own around them."""
     for run in results.runs:
         check_extras(run)
@@ -41,7 +38,7 @@ def report_sections(results: "Results") -> list[Section]:
     ]
 
 
-def _standard_sections(results: "Results") -> Iterator[Section]:
+def _standard_sections(results: BaseResults) -> Iterator[Section]:
     lineup, score, tasks = Lineup(results), results.score, results.tasks
     summary: list[Block | None] = [tables.summary_table(results)]
     if lineup.entries:
@@ -68,12 +65,12 @@ def _standard_sections(results: "Results") -> Iterator[Section]:
     yield from interference_sections(lineup)
 
 
-def _provenance(results: "Results") -> Section:
+def _provenance(results: BaseResults) -> Section:
     config = [[key, describe_setting(value)] for key, value in flatten(results.config).items()]
     config.sort(key=lambda row: row[0] != "command")
     runs = [
         [label, _seed_ranges(run.seeds), _listing(run.settings, "=")]
-        for label, run in zip(results.labels, results.runs, strict=True)
+        for label, run in results.labelled_runs
     ]
     experiment = [*config, ["versions", _listing(results.versions, " ")]]
     blocks = [Table(["experiment", ""], experiment), Table(["run", "seeds", "settings"], runs)]

@@ -1,17 +1,15 @@
 """Results for other tools: tidy tables, CSV and LaTeX."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cl_jax.analysis.metrics import diverged
+from cl_jax.report.base import BaseResults
 from cl_jax.report.scores import format_cell
 from cl_jax.report.tables import divergence_notes, summary_table
-
-if TYPE_CHECKING:
-    from cl_jax.report.results import Results
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -21,14 +19,14 @@ _LATEX = str.maketrans(
 )
 
 
-def score_frame(results: "Results") -> pd.DataFrame:
+def score_frame(results: BaseResults) -> pd.DataFrame:
     scores = np.concatenate([run.matrix for run in results.runs])
     row, stage, task = np.indices(scores.shape).reshape(3, -1)
     frame = _with_run_columns(results, {}).iloc[row].reset_index(drop=True)
     return frame.assign(stage=stage, task=pd.Index(results.tasks)[task], score=scores.ravel())
 
 
-def metric_frame(results: "Results") -> pd.DataFrame:
+def metric_frame(results: BaseResults) -> pd.DataFrame:
     columns = [
         results.metrics(run)._asdict()
         | {cost: getattr(run, cost) for cost in ("steps", "parameters", "memory_bytes")}
@@ -38,11 +36,11 @@ def metric_frame(results: "Results") -> pd.DataFrame:
     return _with_run_columns(results, pd.concat(map(pd.DataFrame, columns), ignore_index=True))
 
 
-def _with_run_columns(results: "Results", values: Any) -> pd.DataFrame:
+def _with_run_columns(results: BaseResults, values: Any) -> pd.DataFrame:
     """One row for each run and seed: what identifies it, and then the values."""
     own = {"run", "name", "seed", "diverged", "stage", "task", "score", *values}
     frames = []
-    for label, run in zip(results.labels, results.runs, strict=True):
+    for label, run in results.labelled_runs:
         settings = {
             f"setting.{key}" if key in own else key: (
                 str(value) if isinstance(value, list | dict) else value
@@ -65,7 +63,7 @@ def to_csv(frame: pd.DataFrame) -> str:
     return frame.assign(**safe).rename(columns=defuse).to_csv(index=False, lineterminator="\r\n")
 
 
-def to_latex(results: "Results") -> str:
+def to_latex(results: BaseResults) -> str:
     table = summary_table(results)
     header, *rows = (
         " & ".join(_escape(format_cell(cell)) for cell in row) + r" \\"

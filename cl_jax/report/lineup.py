@@ -1,15 +1,12 @@
 """Which runs the standard figures show, and in which colours."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cl_jax.analysis.metrics import Metrics
+from cl_jax.report.base import BaseResults
 from cl_jax.report.colors import SERIES
 from cl_jax.report.run import Run, describe_setting, telling_settings
-
-if TYPE_CHECKING:
-    from cl_jax.report.results import Results
-
 
 RUN_LIMIT = len(SERIES)  # as many as have colours of their own
 
@@ -29,11 +26,11 @@ class Entry(NamedTuple):
 class Lineup:
     """The runs with a seed that did not diverge, grouped into sweeps by name."""
 
-    def __init__(self, results: "Results") -> None:
-        runs = results.runs
+    def __init__(self, results: BaseResults) -> None:
         named = defaultdict(list)
-        for run, label, settings in zip(runs, results.labels, telling_settings(runs), strict=True):
-            if len(run.diverged_seeds) < len(run.seeds):
+        telling = telling_settings(results.runs)
+        for (label, run), settings in zip(results.labelled_runs, telling, strict=True):
+            if run.finished:
                 named[run.name].append(Entry(run, label, settings, results.metrics(run), 0))
         self.sweeps: list[list[Entry]] = list(named.values())
         # A sweep's colour is that of its leader, so that colours agree between figures.
@@ -55,4 +52,4 @@ class Lineup:
 
 
 def _leader(sweep: list[Entry]) -> Entry:
-    return next((one for one in sweep if one.run.extras.get("chosen")), sweep[len(sweep) // 2])
+    return next((one for one in sweep if one.run.chosen), sweep[len(sweep) // 2])

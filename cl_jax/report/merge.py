@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cl_jax.errors import UserError
+from cl_jax.report.base import BaseResults
 from cl_jax.report.extras import SHAPES
 from cl_jax.report.run import Run, flatten
 from cl_jax.report.sections import Section
 from cl_jax.report.storage import plain
-
-if TYPE_CHECKING:
-    from cl_jax.report.results import Results
 
 # These say which runs an experiment made and where, and not how a run was trained. Any other
 # difference between configs keeps runs from being pooled.
@@ -23,7 +21,10 @@ BOOKKEEPING = {
 }
 
 
-def merge(parts: Sequence["Results"]) -> "Results":
+R = TypeVar("R", bound=BaseResults)
+
+
+def merge(parts: Sequence[R]) -> R:
     if not parts:
         raise UserError("There are no results to merge.")
     first = parts[0]
@@ -100,7 +101,7 @@ def _pool(old: Run, new: Run, fresh: np.ndarray) -> Run:
         return old
     extras = _pool_extras(old.extras, new.extras, SHAPES, fresh)
     if "chosen" in old.extras or "chosen" in new.extras:
-        extras["chosen"] = bool(old.extras.get("chosen") or new.extras.get("chosen"))
+        extras["chosen"] = old.chosen or new.chosen
     validations = [run.extras.get("validation") for run in (old, new)]
     if None not in validations:
         weights = len(old.seeds), fresh.sum()
@@ -137,7 +138,7 @@ def _pool_extras(old: Any, new: Any, shapes: Any, fresh: np.ndarray) -> dict[str
 
 def _choose_again(runs: list[Run], higher_is_better: bool) -> None:
     """Where sweeps were joined, choose the best of the whole on validation data."""
-    for name in {run.name for run in runs if run.extras.get("chosen")}:
+    for name in {run.name for run in runs if run.chosen}:
         sweep = [run for run in runs if run.name == name]
         scores = np.array([run.extras.get("validation") for run in sweep], float)
         scores[[bool(run.diverged_seeds) for run in sweep]] = np.nan
@@ -147,7 +148,7 @@ def _choose_again(runs: list[Run], higher_is_better: bool) -> None:
                 run.extras["chosen"] = bool(index == best)
 
 
-def _sections(parts: Sequence["Results"]) -> list[Section]:
+def _sections(parts: Sequence[BaseResults]) -> list[Section]:
     """Each part's sections, once. They describe that part alone, so their titles number it."""
     distinct: dict[str, Section] = {}
     for number, part in enumerate(parts, 1):

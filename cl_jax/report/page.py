@@ -1,21 +1,18 @@
 """The report as one HTML file, with no script and nothing to fetch."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jinja2
 
+from cl_jax.report.base import BaseResults
 from cl_jax.report.contents import report_sections
 from cl_jax.report.drawing.layout import GAP, PAGE_WIDTH, lay_out
 from cl_jax.report.drawing.svg import to_svg
 from cl_jax.report.scores import format_cell
 from cl_jax.report.tables import divergence_notes
 
-if TYPE_CHECKING:
-    from cl_jax.report.results import Results
 
-
-def render_page(results: "Results") -> str:
+def render_page(results: BaseResults) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,

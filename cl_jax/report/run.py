@@ -41,6 +41,16 @@ class Run:
         """The seeds with a score that is not finite. No mean includes them."""
         return [self.seeds[index] for index in np.flatnonzero(diverged(self.matrix))]
 
+    @property
+    def finished(self) -> bool:
+        """Whether any seed did not diverge."""
+        return not diverged(self.matrix).all()
+
+    @property
+    def chosen(self) -> bool:
+        """Whether it is the best of its sweep on validation data."""
+        return bool(self.extras.get("chosen"))
+
     def over_seeds(self, values: Any) -> np.ndarray:
         """Values [seed, ...] as an array, without the diverged seeds."""
         return np.asarray(values, float)[~diverged(self.matrix)]

@@ -262,9 +262,13 @@ class Section:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        fields = [dict(block) for block in stored["blocks"]]
-        blocks = [_KINDS[block.pop("kind")](**block) for block in fields]
-        return cls(**{**stored, "blocks": blocks})
+        return cls(**{**stored, "blocks": [_block(**block) for block in stored["blocks"]]})
+
+
+def _block(kind: str, **fields: Any) -> Block:
+    if kind not in _KINDS:
+        raise unknown("kind of block", str(kind), _KINDS)
+    return _KINDS[kind](**fields)
 
 
 def _texts(values: Sequence[Any]) -> list[str]:

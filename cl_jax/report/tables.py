@@ -1,10 +1,9 @@
 """The standard tables, and their form in a terminal."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from cl_jax.analysis.statistics import Interval, interval
+from cl_jax.report.base import BaseResults
 from cl_jax.report.run import Run
 from cl_jax.report.scores import (
     METRIC_TITLES,
@@ -16,23 +15,20 @@ from cl_jax.report.scores import (
 )
 from cl_jax.report.sections import Table
 
-if TYPE_CHECKING:
-    from cl_jax.report.results import Results
 
-
-def summary_table(results: "Results") -> Table:
+def summary_table(results: BaseResults) -> Table:
     """Each run's metrics, with their intervals."""
     metrics = list(METRIC_TITLES) if len(results.tasks) > 1 else ["final_mean"]
     rows = []
-    for label, run in zip(results.labels, results.runs, strict=True):
+    for label, run in results.labelled_runs:
         per_seed = results.metrics(run)._asdict()
         cells = [_score(results, interval(per_seed[metric])) for metric in metrics]
-        rows.append([label + " *" * bool(run.extras.get("chosen")), _seed_count(run), *cells])
+        rows.append([label + " *" * run.chosen, _seed_count(run), *cells])
     direction = "higher" if results.score.higher_is_better else "lower"
     caption = f"Scores are {results.score.label}; {direction} is better."
     if any(len(run.seeds) > 1 for run in results.runs):
         caption += " Mean ± 95% interval over seeds."
-    if any(run.extras.get("chosen") for run in results.runs):
+    if any(run.chosen for run in results.runs):
         caption += " * is the best of its sweep on validation data."
     columns = ["run", "seeds", *(METRIC_TITLES[metric] for metric in metrics)]
     extras = [_extra_cells(results, run) for run in results.runs]
@@ -42,7 +38,7 @@ def summary_table(results: "Results") -> Table:
     return Table(columns + titles, rows, caption=caption)
 
 
-def _extra_cells(results: "Results", run: Run) -> dict[str, str]:
+def _extra_cells(results: BaseResults, run: Run) -> dict[str, str]:
     """The scores that only some runs have, by column."""
     cells = {}
     if (validation := run.extras.get("validation")) is not None:
@@ -53,15 +49,12 @@ def _extra_cells(results: "Results", run: Run) -> dict[str, str]:
     return cells
 
 
-def difference_table(results: "Results") -> Table | None:
+def difference_table(results: BaseResults) -> Table | None:
     """Each run less a baseline, seed by seed. The baseline is naive, or else the first run."""
-    labelled = list(zip(results.labels, results.runs, strict=True))
-    finished = [pair for pair in labelled if len(pair[1].diverged_seeds) < len(pair[1].seeds)]
+    finished = [(label, run) for label, run in results.labelled_runs if run.finished]
     if len(finished) < 2:
         return None
-    name, baseline = max(
-        finished, key=lambda pair: (pair[1].name == "naive", bool(pair[1].extras.get("chosen")))
-    )
+    name, baseline = max(finished, key=lambda pair: (pair[1].name == "naive", pair[1].chosen))
     metrics = ["old", "new", "forgetting"] * (len(results.tasks) > 1) + ["final_mean"]
     rows = []
     for label, run in finished:
@@ -79,7 +72,7 @@ def difference_table(results: "Results") -> Table | None:
     )
 
 
-def _verdict(results: "Results", difference: Interval) -> str:
+def _verdict(results: BaseResults, difference: Interval) -> str:
     if difference.seeds < 2:
         return "too few seeds"
     if difference.low <= 0 <= difference.high:
@@ -87,7 +80,7 @@ def _verdict(results: "Results", difference: Interval) -> str:
     return "better" if (difference.mean > 0) == results.score.higher_is_better else "worse"
 
 
-def routing_table(results: "Results") -> Table | None:
+def routing_table(results: BaseResults) -> Table | None:
     """For runs that find the task from the input: what not being told it costs."""
     rows = [
         [
@@ -97,21 +90,21 @@ def routing_table(results: "Results") -> Table | None:
             format_interval(interval(run.over_seeds(routing["router_accuracy"])), 100, 2),
             format_bytes(routing["bytes"]),
         ]
-        for label, run in zip(results.labels, results.runs, strict=True)
+        for label, run in results.labelled_runs
         if (routing := run.extras.get("routing"))
     ]
     columns = ["run", "routed", "with task label", "router accuracy (%)", "router memory"]
     return Table(columns, rows, title="Final mean without the task label") if rows else None
 
 
-def cost_table(results: "Results") -> Table:
+def cost_table(results: BaseResults) -> Table:
     phases = list(dict.fromkeys(phase for run in results.runs for phase in run.seconds))
     counted = any("examples_seen" in run.extras for run in results.runs)
     rows = [
         [label, run.steps, run.parameters, format_bytes(run.memory_bytes)]
         + [_examples_seen(run)] * counted
         + [format_number(run.seconds.get(phase), 2) for phase in phases]
-        for label, run in zip(results.labels, results.runs, strict=True)
+        for label, run in results.labelled_runs
     ]
     columns = ["run", "steps", "parameters", "memory"] + ["examples seen by task"] * counted
     return Table(
@@ -127,17 +120,17 @@ def _examples_seen(run: Run) -> str:
     return " / ".join(counts if len(counts) <= 5 else [*counts[:2], "…", *counts[-2:]])
 
 
-def divergence_notes(results: "Results") -> list[str]:
+def divergence_notes(results: BaseResults) -> list[str]:
     """A sentence for each run with diverged seeds, which names them."""
     return [
         f"{label}: {len(seeds)} of {len(run.seeds)} seeds diverged, and no mean includes them "
         f"(seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))})."
-        for label, run in zip(results.labels, results.runs, strict=True)
+        for label, run in results.labelled_runs
         if (seeds := run.diverged_seeds)
     ]
 
 
-def terminal_summary(results: "Results") -> str:
+def terminal_summary(results: BaseResults) -> str:
     summary = summary_table(results)
     if len(results.tasks) > 1:
         summary = _without(summary, "diagonal")
@@ -169,7 +162,7 @@ def as_text(table: Table) -> str:
     return "\n".join(map(align, lines))
 
 
-def _score(results: "Results", estimate: Interval) -> str:
+def _score(results: BaseResults, estimate: Interval) -> str:
     return format_interval(estimate, results.score.scale, results.score.decimals)
 
 

@@ -58,6 +58,7 @@ def test_a_file_with_only_the_required_keys_and_a_byte_order_mark_opens(tmp_path
         (lambda text: text.replace('"tasks":["A",', '"tasks":['), "matrix of run 'naive'"),
         (lambda text: text.replace('"accuracy"', '"acuracy"'), "Did you mean 'accuracy'"),
         (lambda text: text.replace('"actual"', '"other"'), "interference' lacks 'actual'"),
+        (lambda text: text.replace('"Bars"', '"Pie"'), "Unknown kind of block 'Pie'"),
         (lambda text: text.replace("iVBOR", "AAAAA"), "not a valid PNG"),
     ],
 )
