@@ -8,6 +8,7 @@ import numpy as np
 
 from cl_jax.errors import UserError
 from cl_jax.report.base import BaseResults
+from cl_jax.report.choice import mark_best
 from cl_jax.report.extras import SHAPES
 from cl_jax.report.run import Run, flatten
 from cl_jax.report.sections import Section
@@ -54,7 +55,7 @@ def merge(parts: Sequence[R]) -> R:
             if any(_repeats(run, old) for earlier in parts[:index] for old in earlier.runs):
                 continue
             _add(runs, replace(run, settings=own | run.settings, extras=dict(run.extras)))
-    _choose_again(runs, first.score.higher_is_better)
+    mark_best(runs, first.metric)
     if commands := _distinct([config.get("command") for config in configs]):
         common["command"] = commands
     versions = {
@@ -134,18 +135,6 @@ def _pool_extras(old: Any, new: Any, shapes: Any, fresh: np.ndarray) -> dict[str
         elif plain(old[key]) == plain(new[key]):
             pooled[key] = old[key]
     return pooled
-
-
-def _choose_again(runs: list[Run], higher_is_better: bool) -> None:
-    """Where sweeps were joined, choose the best of the whole on validation data."""
-    for name in {run.name for run in runs if run.chosen}:
-        sweep = [run for run in runs if run.name == name]
-        scores = np.array([run.extras.get("validation") for run in sweep], float)
-        scores[[bool(run.diverged_seeds) for run in sweep]] = np.nan
-        if np.isfinite(scores).any():
-            best = np.nanargmax(scores if higher_is_better else -scores)
-            for index, run in enumerate(sweep):
-                run.extras["chosen"] = bool(index == best)
 
 
 def _sections(parts: Sequence[BaseResults]) -> list[Section]:

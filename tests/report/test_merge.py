@@ -51,7 +51,8 @@ def test_twins_that_disagree_on_a_seed_are_both_kept(make_run, make_results):
 @pytest.mark.parametrize(("metric", "best"), [("accuracy", 10), ("mse", 1)])
 def test_joined_sweeps_have_one_choice_by_validation(make_run, make_results, metric, best):
     runs = [make_run("ewc", {"s": s}, level=1 / s, validation=s / 20, chosen=True) for s in (1, 10)]
-    merged = Results.merge([make_results(run, metric=metric) for run in runs])
+    with pytest.warns(match="edge of the grid"):
+        merged = Results.merge([make_results(run, metric=metric) for run in runs])
     assert merged["ewc"].settings == {"s": best}
     assert all(run.extras["chosen"] for run in runs)
 
