@@ -2,13 +2,13 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from cl_jax.data.dataset import Dataset, Label
+from cl_jax.data.naming import natural_order
 from cl_jax.errors import UserError
 
 MAX_BYTES = 32 * 2**30
@@ -126,25 +126,6 @@ def check_size(shape: Sequence[int], dtype: DTypeLike, name: str) -> None:
             f"{name}, of shape {tuple(shape)}, would take {size / 2**30:,.1f} GiB of memory. "
             f"The limit is {MAX_BYTES / 2**30:g} GiB."
         )
-
-
-def labels_from_text(texts: Sequence[str]) -> np.ndarray:
-    """Integers if all of `texts` are written as integers are; so "007" stays text."""
-    whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in set(texts))
-    return np.array(texts).astype(np.int64 if whole else str)
-
-
-def spelling(text: str) -> str:
-    """A label apart from its case, its spacing, the width of its letters and a full stop."""
-    if len(text) <= 2:  # Letters, such as "a" and "A", are classes apart.
-        return text
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
-
-
-def natural_order(text: str) -> tuple[list[str | int], str]:
-    """A sorting key by which "week 2" comes before "week 10"."""
-    parts = re.split(r"(\d+)", text)
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)], text
 
 
 def _as_array(values: ArrayLike, name: str) -> np.ndarray:

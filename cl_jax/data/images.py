@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from cl_jax.data.arrays import check_size, labels_from_text, natural_order
+from cl_jax.data.arrays import check_size
+from cl_jax.data.naming import labels_from_text, natural_order
 from cl_jax.errors import UserError
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")

@@ -11,6 +11,7 @@ import numpy as np
 
 from cl_jax.data import arrays, files
 from cl_jax.data.dataset import Dataset, Label
+from cl_jax.data.naming import find_columns, spelling
 from cl_jax.errors import UserError
 
 # The options of `files.read` that hold for later files too.
@@ -74,7 +75,7 @@ class Schema:
 
     def _conform(self, x: np.ndarray, features: Sequence[str]) -> np.ndarray:
         if self.features and features:
-            x = x[:, _positions(features, self.features)]
+            x = x[:, find_columns(features, self.features)]
         return files.conform(x, self.shape, self.dtype)
 
 
@@ -143,17 +144,11 @@ def _text(label: Label) -> str:
 
 def _nearly(text: str) -> str:
     """Also without the zeros that a spreadsheet drops from "007" or "7.0"."""
-    return arrays.spelling(re.sub(r"^0*(\d+?)(\.0*)?$", r"\1", text))
-
-
-def _positions(header: Sequence[str], features: Sequence[str]) -> list[int]:
-    from cl_jax.data.tables import find_columns
-
-    return find_columns(header, features)
+    return spelling(re.sub(r"^0*(\d+?)(\.0*)?$", r"\1", text))
 
 
 def _select(frame: Any, features: Sequence[str]) -> Any:
-    return frame.iloc[:, _positions([str(name) for name in frame.columns], features)]
+    return frame.iloc[:, find_columns([str(name) for name in frame.columns], features)]
 
 
 def _numeric(frame: Any) -> np.ndarray:

@@ -5,7 +5,6 @@ import csv
 import dataclasses
 import math
 import re
-import unicodedata
 import warnings
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cl_jax.data.naming import clean, name_key
 from cl_jax.errors import UserError
 
 MAX_FILE_BYTES = 2 * 2**30
@@ -55,11 +55,6 @@ def is_value(text: str) -> bool:
     return is_number(text) or text.lower() in _TRUTH
 
 
-def name_key(name: str) -> str:
-    """What is compared of a column's name: not its case, nor how its words are joined."""
-    return re.sub(r"[\s_]+", " ", _clean(name).casefold())
-
-
 @dataclasses.dataclass(frozen=True)
 class Head:
     """The start of a file.
@@ -93,7 +88,7 @@ def read_head(path: Path, encoding: str, expected: Iterable[str]) -> Head:
     separator = max(_SEPARATORS, key=lambda separator: _even_rows(lines[:200], separator))
     try:
         rows = [
-            [_clean(cell) for cell in row]
+            [clean(cell) for cell in row]
             for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
         ]
     except csv.Error as error:
@@ -183,7 +178,7 @@ class Sheet:
     def texts(self, column: int) -> list[str]:
         """A text column's cells, without the spaces around them."""
         codes, distinct = pd.factorize(self._cells[column])
-        return np.array([*map(_clean, distinct), ""], object)[codes].tolist()
+        return np.array([*map(clean, distinct), ""], object)[codes].tolist()
 
     def counts_rows(self, column: int) -> bool:
         """Whether the column goes up by one in each row."""
@@ -212,10 +207,6 @@ class Sheet:
             is_total = isinstance(cell, str) and _TOTAL.fullmatch(cell.strip())
             if is_total and (self._cells[column] == cell).sum() == 1:
                 raise self.error(-1, column, f"'{cell}' sums up the rows above. Delete this row.")
-
-
-def _clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text.replace("\xa0", " ").strip().strip("\ufeff\u200b"))
 
 
 def _even_rows(lines: Sequence[str], separator: str) -> float:

@@ -1,6 +1,5 @@
 """What the columns of a table mean: inputs, labels, tasks and row identifiers."""
 
-import collections
 import re
 import warnings
 from collections.abc import Collection, Sequence
@@ -9,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from cl_jax.data import sheets
-from cl_jax.data.arrays import labels_from_text, spelling
-from cl_jax.errors import UserError, unknown
+from cl_jax.data.naming import find_columns, labels_from_text, name_key, spelling
+from cl_jax.errors import UserError
 
 LABEL_NAMES = ("label", "labels", "class", "target")
 
@@ -55,15 +54,15 @@ def read_examples(
     sheet = sheets.Sheet(head, tasks if regression else [label, *tasks], decimal)
     if not features:
         inputs = _without_counters(sheet, inputs)
+        placed = {*inputs, label, *tasks, *ignored}
         for column, name in enumerate(head.names):
-            if name and column not in (*inputs, label, *tasks, *ignored):
+            if name and column not in placed:
                 _tell(head, f"left out the column '{name}', which identifies rows.")
     if not inputs:
         raise UserError(f"There is no input column among: {', '.join(filter(None, head.names))}.")
     names = tuple(head.names[column] for column in inputs)
-    find_columns(
-        head.names, names
-    )  # Later tables are matched by these names, so each must be unique.
+    # Later tables are matched by these names, so one that stands twice is refused now.
+    find_columns(head.names, names)
 
     advice = " Inputs must be numbers: convert this column, or name it in ignore."
     arrays = {
@@ -99,24 +98,7 @@ def _tell(head: sheets.Head, guess: str) -> None:
 
 
 def _named(head: sheets.Head, names: Collection[str]) -> list[int]:
-    return [column for column, name in enumerate(head.names) if sheets.name_key(name) in names]
-
-
-def find_columns(header: Sequence[str], names: Sequence[str]) -> list[int]:
-    """The column of each name: the one that is spelled just so, or else in another case."""
-    exact, loose = collections.defaultdict(list), collections.defaultdict(list)
-    for column, name in enumerate(header):
-        exact[name].append(column)
-        loose[sheets.name_key(name)].append(column)
-    columns = []
-    for name in names:
-        found = exact.get(name) or loose.get(sheets.name_key(name))
-        if not found:
-            raise unknown("column", name, filter(None, header))
-        if len(found) > 1:
-            raise UserError(f"Columns {found[0] + 1} and {found[1] + 1} are both named '{name}'.")
-        columns += found
-    return columns
+    return [column for column, name in enumerate(head.names) if name_key(name) in names]
 
 
 def _label_column(head: sheets.Head, taken: Collection[int]) -> int:

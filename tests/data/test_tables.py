@@ -153,6 +153,13 @@ def test_a_bad_table_is_refused_with_file_row_and_column(table, text, message):
         read(table(text))
 
 
+def test_a_wide_table_offers_only_the_nearest_columns(table):
+    path = table(",".join(f"gene{i}" for i in range(500)) + ",kind\n" + "1," * 500 + "a\n")
+    with pytest.raises(UserError, match="Did you mean 'kind'") as error:
+        read(path, label_column="kinds")
+    assert str(error.value).count("gene") < 30
+
+
 def test_faults_far_below_the_head_are_found(table, monkeypatch):
     monkeypatch.setattr(sheets, "_HEAD_CHARACTERS", 10)
     rows = "x,label\n" + "1,a\n" * 50
