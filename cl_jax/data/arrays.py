@@ -116,12 +116,23 @@ def as_inputs(values: ArrayLike, name: str) -> np.ndarray:
     return x[..., None] if x.ndim == 1 or (x.ndim == 3 and x.dtype == np.uint8) else x
 
 
+def conform(x: np.ndarray, shape: Sequence[int] | None, dtype: DTypeLike | None) -> np.ndarray:
+    """Inputs in the shape and dtype of earlier ones, where that loses nothing."""
+    if shape is not None:
+        if [n for n in x.shape[1:] if n != 1] != [n for n in shape if n != 1]:
+            raise UserError(f"Each example has the shape {x.shape[1:]}, not {tuple(shape)}.")
+        x = x.reshape(len(x), *shape)
+    if dtype is None or x.dtype == dtype:
+        return x
+    if np.dtype(dtype) == np.uint8 and (x != np.rint(x).clip(0, 255)).any():
+        raise UserError("Inputs must be whole numbers from 0 to 255, as the first ones were.")
+    return x.astype(dtype)
+
+
 def check_size(shape: Sequence[int], dtype: DTypeLike, name: str) -> None:
     """Refuses an array that would pass the limit, as it is or once it is float32."""
-    size = math.prod(shape) * (
-        1 if np.dtype(dtype) == np.uint8 else max(4, np.dtype(dtype).itemsize)
-    )
-    if size > MAX_BYTES:
+    item_bytes = 1 if np.dtype(dtype) == np.uint8 else max(4, np.dtype(dtype).itemsize)
+    if (size := math.prod(shape) * item_bytes) > MAX_BYTES:
         raise UserError(
             f"{name}, of shape {tuple(shape)}, would take {size / 2**30:,.1f} GiB of memory. "
             f"The limit is {MAX_BYTES / 2**30:g} GiB."
@@ -132,9 +143,7 @@ def _as_array(values: ArrayLike, name: str) -> np.ndarray:
     try:
         array = np.asarray(values)
         if array.dtype.kind in "OT":  # As pandas gives text and columns of mixed types.
-            for at, value in np.ndenumerate(array):
-                if _is_missing(value):
-                    raise UserError(f"{name}{list(at)} is missing.")
+            _refuse_missing(array.astype(object, copy=False), name)
             array = np.array(array.tolist())
     except UserError:
         raise
@@ -145,9 +154,11 @@ def _as_array(values: ArrayLike, name: str) -> np.ndarray:
     return array
 
 
-def _is_missing(value: object) -> bool:
-    is_nan = isinstance(value, float) and math.isnan(value)
-    return is_nan or value is None or type(value).__name__ in ("NAType", "NaTType")
+def _refuse_missing(objects: np.ndarray, name: str) -> None:
+    import pandas as pd
+
+    if len(missing := np.argwhere(pd.isna(objects))):
+        raise UserError(f"{name}{missing[0].tolist()} is missing.")
 
 
 def _refuse_any(bad: np.ndarray, values: np.ndarray, name: str, why: str) -> None:
@@ -193,7 +204,8 @@ def _kind(array: np.ndarray) -> str:
 
 
 def _check_alike(train: np.ndarray, test: np.ndarray, name: str) -> None:
-    if train.dtype != test.dtype and (name == "x" or "text" in {_kind(train)} ^ {_kind(test)}):
+    only_one_is_text = (train.dtype.kind == "U") != (test.dtype.kind == "U")
+    if only_one_is_text or (name == "x" and train.dtype != test.dtype):
         raise UserError(f"{name}_train holds {_kind(train)}, but {name}_test holds {_kind(test)}.")
     if train.shape[1:] != test.shape[1:]:
         raise UserError(

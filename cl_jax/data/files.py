@@ -1,6 +1,5 @@
 """Users' files: an .npz, a CSV table, or a folder of images."""
 
-import codecs
 import contextlib
 import dataclasses
 import os
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from cl_jax.data import arrays, npz
 from cl_jax.data.dataset import Dataset
@@ -48,7 +47,8 @@ def read(
     To read later data as the first was read, pass the first's `features`, `shape` and `dtype`.
 
     Args:
-      label_column: by default the column named label, class, target or y.
+      label_column: by default the column named label, labels, class or target; else the last,
+        if it alone holds text; else y.
       task_column: by default the column named task, if there is one.
       features: the input columns, in order. By default all others, except row identifiers.
       ignore: columns to leave out.
@@ -61,6 +61,8 @@ def read(
     with _reading(path, encoding):
         if not is_table(path) and (label_column or task_column or ignore):
             raise UserError("Only a table has columns to choose from.")
+        if image_size is not None and not path.is_dir():
+            raise UserError("Only the images of a folder can be scaled to an image_size.")
         if is_table(path):
             from cl_jax.data import tables
 
@@ -90,7 +92,9 @@ def read(
             test_fraction=test_fraction,
             seed=seed,
         )
-        x_train, x_test = (conform(x, shape, dtype) for x in (dataset.x_train, dataset.x_test))
+        x_train, x_test = (
+            arrays.conform(x, shape, dtype) for x in (dataset.x_train, dataset.x_test)
+        )
     return dataclasses.replace(dataset, x_train=x_train, x_test=x_test, features=names)
 
 
@@ -118,10 +122,7 @@ def read_inputs(
                 path, features=features, encoding=encoding, decimal=decimal
             )
         elif suffix in (".npz", ".npy"):
-            x = npz.read_inputs(path)
-            is_one_example = x.shape == tuple(shape)
-            x = arrays.as_inputs(x[None] if is_one_example else x, "x")
-            names = [str(row) for row in range(len(x))]
+            x, names = numbered_inputs(npz.read_inputs(path), shape)
         else:
             from cl_jax.data import images
 
@@ -130,7 +131,16 @@ def read_inputs(
                     "Inputs must be an .npz, an .npy, a table saved as .csv, or images."
                 )
             x, names = images.read_inputs(path, shape)
-        return Inputs(conform(x, shape, dtype), names)
+        return Inputs(arrays.conform(x, shape, dtype), names)
+
+
+def numbered_inputs(values: ArrayLike, shape: Sequence[int]) -> Inputs:
+    """An array of examples, or one example alone, named by position."""
+    x, shape = arrays.as_inputs(values, "x"), tuple(shape)
+    is_grey_image = len(shape) == 3 and shape[2] == 1
+    if np.shape(values) in (shape, shape[:2] if is_grey_image else shape):
+        x = x.reshape(1, *shape)
+    return Inputs(x, [str(row) for row in range(len(x))])
 
 
 def is_table(path: str | os.PathLike[str]) -> bool:
@@ -138,24 +148,11 @@ def is_table(path: str | os.PathLike[str]) -> bool:
     return path.is_file() and path.suffix.lower() in TABLE_SUFFIXES
 
 
-def conform(x: np.ndarray, shape: Sequence[int] | None, dtype: DTypeLike | None) -> np.ndarray:
-    """Inputs in the shape and dtype of earlier ones, where that loses nothing."""
-    if shape is not None:
-        if [n for n in x.shape[1:] if n != 1] != [n for n in shape if n != 1]:
-            raise UserError(f"Each example has the shape {x.shape[1:]}, not {tuple(shape)}.")
-        x = x.reshape(len(x), *shape)
-    if dtype is None or x.dtype == dtype:
-        return x
-    if np.dtype(dtype) == np.uint8 and (x != np.rint(x).clip(0, 255)).any():
-        raise UserError("Inputs must be whole numbers from 0 to 255, as the first ones were.")
-    return x.astype(dtype)
-
-
 @contextlib.contextmanager
 def _reading(path: Path, encoding: str) -> Iterator[None]:
     """Names the file in whatever goes wrong with it."""
     try:
-        codecs.lookup(encoding)
+        "".encode(encoding)
     except LookupError as error:
         raise UserError(f"Unknown encoding '{encoding}'.") from error
     try:

@@ -41,7 +41,7 @@ class Schema:
         )
 
     def examples(self, data: Any, y: Any = None, **options: Any) -> Dataset:
-        """As `examples`, in this form. Its labels stay its own: see `match_labels`."""
+        """As the function `examples`, in this form. Its labels stay its own: see `match_labels`."""
         options.setdefault("regression", self.labels is None)
         if _is_path(data):
             like = {"shape": self.shape, "dtype": self.dtype}
@@ -52,8 +52,10 @@ class Schema:
             data = _select(data, self.features)
         dataset = examples(data, y, **options)
         if (dataset.labels is None) != (self.labels is None):
-            kinds = ["amounts", "classes"][:: 1 if self.labels is None else -1]
-            raise UserError(f"The first data had {kinds[0]} to predict, but this has {kinds[1]}.")
+            before, now = (
+                ("classes", "amounts") if dataset.labels is None else ("amounts", "classes")
+            )
+            raise UserError(f"The first data had {before} to predict, but this has {now}.")
         if self.labels is None and (targets := dataset.y_train.shape[1]) != self.targets:
             raise UserError(f"Each example has {targets} targets, not {self.targets}.")
         x_train, x_test = (
@@ -69,14 +71,13 @@ class Schema:
             return files.read_inputs(data, **like, **saved | options)
         if hasattr(data, "columns"):
             data = _numeric(_select(data, self.features) if self.features else data)
-        x = arrays.as_inputs(data, "x")
-        x = x.reshape(1, *self.shape) if np.shape(data) == self.shape else x
-        return files.Inputs(self._conform(x, ()), [str(row) for row in range(len(x))])
+        x, names = files.numbered_inputs(data, self.shape)
+        return files.Inputs(self._conform(x, ()), names)
 
     def _conform(self, x: np.ndarray, features: Sequence[str]) -> np.ndarray:
         if self.features and features:
             x = x[:, find_columns(features, self.features)]
-        return files.conform(x, self.shape, self.dtype)
+        return arrays.conform(x, self.shape, self.dtype)
 
 
 def examples(data: Any, y: Any = None, **options: Any) -> Dataset:
@@ -111,7 +112,10 @@ def by_task(dataset: Dataset) -> Iterator[tuple[str | None, Dataset]]:
             )
             labels = tuple(labels[position] for position in own)
         rows = dataset.x_train[train], y_train, dataset.x_test[test], y_test
-        yield name, Dataset(*rows, labels, None, None, (), dataset.features, dataset.standardize)
+        yield (
+            name,
+            Dataset(*rows, labels, features=dataset.features, standardize=dataset.standardize),
+        )
 
 
 def match_labels(
@@ -156,7 +160,8 @@ def _numeric(frame: Any) -> np.ndarray:
     import pandas as pd
 
     x = frame.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
-    for row, column in np.argwhere(~np.isfinite(x))[:1]:
+    if len(bad := np.argwhere(~np.isfinite(x))):
+        row, column = bad[0]
         where = f"Row {frame.index[row]}, column '{frame.columns[column]}'"
         raise UserError(f"{where}: '{frame.iat[row, column]}' is not a finite number.")
     return x

@@ -87,6 +87,20 @@ def test_other_files_are_refused(tmp_path, name, message):
         files.read(tmp_path / name)
 
 
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ({"image_size": 2}, "Only the images of a folder"),
+        ({"label_column": "y"}, "Only a table"),
+        ({"encoding": "base64"}, "Unknown encoding"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(tmp_path, option, message):
+    np.savez(tmp_path / "a.npz", x_train=IMAGES, y_train=LABELS)
+    with pytest.raises(UserError, match=message):
+        files.read(tmp_path / "a.npz", **option)
+
+
 def test_image_folders_under_train_and_test(tmp_path):
     save_classes(tmp_path / "Train", IMAGES[:3], ["cat", "dog", "dog"])
     save_classes(tmp_path / "test", IMAGES[3:4], ["dog"])
@@ -150,6 +164,8 @@ def test_inputs_from_arrays_take_the_training_shape_and_dtype(tmp_path):
     assert names[:2] == ["0", "1"]
     x, _ = files.read_inputs(tmp_path / "one.npy", shape=(4, 6), dtype="float32")
     np.testing.assert_array_equal(x, IMAGES[:1].astype(np.float32), strict=True)
+    x, _ = files.read_inputs(tmp_path / "one.npy", shape=(4, 6, 1))
+    np.testing.assert_array_equal(x, IMAGES[:1, ..., None], strict=True)
     with pytest.raises(UserError, match=r"shape \(4, 6\), not \(6, 4\)"):
         files.read_inputs(tmp_path / "a.npz", shape=(6, 4))
     with pytest.raises(UserError, match="whole numbers from 0 to 255"):
