@@ -22,15 +22,8 @@ _CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 def read_examples(folder: Path, shape: Sequence[int] | None) -> dict[str, np.ndarray]:
     """The arguments of `from_arrays`, from CLASS/IMAGE or from train/ and test/ laid out so."""
-    inner = {path.name.lower(): path for path in _subfolders(folder)}
-    train = inner.pop("train", None) or inner.pop("training", None)
-    if train and not _subfolders(train):
-        train = None  # It is a class, beside "bus" and "car".
-    test = next((inner.pop(name) for name in _TEST_FOLDERS if train and name in inner), None)
-    if train and inner:
-        warnings.warn(f"{folder}: left out the folders {', '.join(sorted(inner))}.", stacklevel=1)
-
-    training = _by_class(train or folder)
+    train, test = _parts(folder)
+    training = _by_class(train)
     examples = training + (_by_class(test) if test else [])
     x = _stack([path for path, _ in examples], shape)
     y = labels_from_text([label for _, label in examples])
@@ -44,6 +37,26 @@ def read_inputs(path: Path, shape: Sequence[int]) -> tuple[np.ndarray, list[str]
     """One image or all below a folder, brought to `shape`, and their paths within it."""
     folder, paths = (path, _images_below(path)) if path.is_dir() else (path.parent, [path])
     return _stack(paths, shape), [image.relative_to(folder).as_posix() for image in paths]
+
+
+def _parts(folder: Path) -> tuple[Path, Path | None]:
+    """The folder that holds the training classes, and any that holds the test classes."""
+    subfolders = _subfolders(folder)
+    inner = {path.name.lower(): path for path in subfolders}
+    train = inner.pop("train", None) or inner.pop("training", None)
+    # A train/ of loose images is a class, if it stands beside such as bus/ and car/.
+    if train and (_subfolders(train) or (inner and inner.keys() <= set(_TEST_FOLDERS))):
+        test = next((inner.pop(name) for name in _TEST_FOLDERS if name in inner), None)
+        if inner:
+            warnings.warn(f"{folder}: left out the folders {', '.join(inner)}.", stacklevel=1)
+        return train, test
+    # Unpacking an archive often adds a level, which would make all of its classes one.
+    if len(subfolders) == 1 and len(_subfolders(subfolders[0])) > 1:
+        raise UserError(
+            f"It holds only the folder {subfolders[0].name}. If the classes are inside that, "
+            f"give {subfolders[0]}. If it is one class, put its images directly in it."
+        )
+    return folder, None
 
 
 def _is_visible(name: str) -> bool:
@@ -71,7 +84,7 @@ def _by_class(folder: Path) -> list[tuple[Path, str]]:
 def _images_below(folder: Path) -> list[Path]:
     images: list[Path] = []
     others: list[Path] = []
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, onerror=_raise):
         folders[:] = sorted(filter(_is_visible, folders), key=natural_order)
         for name in sorted(filter(_is_visible, names), key=natural_order):
             (images if name.lower().endswith(SUFFIXES) else others).append(Path(parent, name))
@@ -82,6 +95,10 @@ def _images_below(folder: Path) -> list[Path]:
             f"Left out {len(others)} files of other types, such as {others[0]}.", stacklevel=1
         )
     return images
+
+
+def _raise(error: OSError) -> None:
+    raise error
 
 
 def _stack(paths: Sequence[Path], shape: Sequence[int] | None) -> np.ndarray:
@@ -125,7 +142,7 @@ def _pixels(path: Path, shape: Sequence[int] | None) -> np.ndarray:
 
 def _eight_bits(image: Image.Image) -> Image.Image:
     """Grey or RGB, with white behind whatever is transparent."""
-    if image.mode.startswith("I;16"):
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.mode in ("I", "F"):
         raise ValueError("its 32-bit pixels have no fixed range, so save them in an .npz")

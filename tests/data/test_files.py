@@ -117,6 +117,19 @@ def test_train_may_be_a_class(tmp_path):
     assert files.read(tmp_path).labels == ("bus", "train")
 
 
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (["train", "test"], "train.0.png has no class"),
+        (["photos/cat", "photos/dog"], "holds only the folder photos"),
+    ],
+)
+def test_folders_that_are_not_classes_are_not_learned_as_classes(tmp_path, folders, message):
+    save_classes(tmp_path, IMAGES[:2], folders)
+    with pytest.raises(UserError, match=message):
+        files.read(tmp_path, test_fraction=0)
+
+
 def test_images_are_read_as_a_viewer_shows_them(tmp_path):
     grey = IMAGES[0]
     turned = Image.Exif()
@@ -126,8 +139,9 @@ def test_images_are_read_as_a_viewer_shows_them(tmp_path):
     save(tmp_path / "a/3.png", np.rot90(grey), exif=turned)
     save(tmp_path / "a/4.bmp", np.dstack([grey] * 3))
     save(tmp_path / "a/5.png", np.dstack([0 * grey] * 3 + [255 - grey]))
+    save(tmp_path / "a/6.pgm", grey.astype(np.int32) * 257)
     x = files.read(tmp_path, test_fraction=0).x_train
-    np.testing.assert_array_equal(x, np.broadcast_to(grey[..., None], (5, 4, 6, 3)))
+    np.testing.assert_array_equal(x, np.broadcast_to(grey[..., None], (6, 4, 6, 3)))
 
 
 def test_images_of_several_sizes_need_an_image_size(tmp_path):
