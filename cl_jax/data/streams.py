@@ -168,7 +168,12 @@ def validation(stream: Stream, fraction: float = 0.1) -> Stream:
             for task, at in parts
         ]
 
-    dataset = dataclasses.replace(data, x_test=data.x_train[held], y_test=data.y_train[held])
+    dataset = dataclasses.replace(
+        data,
+        x_test=data.x_train[held],
+        y_test=data.y_train[held],
+        task_test=None if data.task_train is None else data.task_train[held],
+    )
     sizes = tuple(max(1, round(size * (1 - len(held) / len(strata)))) for size in stream.sizes)
     return dataclasses.replace(stream, dataset=dataset, tasks=tasks, sizes=sizes)
 
