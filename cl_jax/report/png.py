@@ -2,14 +2,18 @@
 
 import base64
 import io
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cl_jax.errors import UserError
 
+if TYPE_CHECKING:
+    from PIL import Image
 
-def encode_png(frames: Any, frames_per_second: float = 1) -> str:
+
+def encode_png(frames: ArrayLike, frames_per_second: float = 1) -> str:
     """Base64 of a PNG, animated if uint8 frames [frame, row, column(, 3)] holds several."""
     from PIL import Image
 
@@ -19,7 +23,7 @@ def encode_png(frames: Any, frames_per_second: float = 1) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def open_png(png: str) -> Any:
+def open_png(png: str) -> "Image.Image":
     from PIL import Image
 
     try:

@@ -50,11 +50,14 @@ def _extra_cells(results: BaseResults, run: Run) -> dict[str, str]:
 
 
 def difference_table(results: BaseResults) -> Table | None:
-    """Each run less a baseline, seed by seed. The baseline is naive, or else the first run."""
+    """Each run less a baseline, seed by seed. The baseline is naive, or else the first strategy."""
     finished = [(label, run) for label, run in results.labelled_runs if run.finished]
     if len(finished) < 2:
         return None
-    name, baseline = max(finished, key=lambda pair: (pair[1].name == "naive", pair[1].chosen))
+    names = [run.name for _, run in finished]
+    name = "naive" if "naive" in names else names[0]
+    sweep = [(label, run) for label, run in finished if run.name == name]
+    baseline_label, baseline = next((pair for pair in sweep if pair[1].chosen), sweep[0])
     metrics = ["old", "new", "forgetting"] * (len(results.tasks) > 1) + ["final_mean"]
     rows = []
     for label, run in finished:
@@ -66,7 +69,7 @@ def difference_table(results: BaseResults) -> Table | None:
     return Table(
         ["run", "seeds", *(METRIC_TITLES[metric] for metric in metrics), "verdict"],
         rows,
-        title=f"Paired difference from {name}",
+        title=f"Paired difference from {baseline_label}",
         caption="On the seeds that both finished. The verdict says whether the 95% interval of "
         "the final mean excludes zero, with no correction for the number of rows.",
     )

@@ -130,6 +130,12 @@ def test_differences_are_from_naive_and_judged_by_the_metric(
     assert results.difference("ewc", "naive").mean == pytest.approx(0.2)
 
 
+def test_without_naive_differences_are_from_the_first_strategy(make_run, make_results):
+    sweep = [make_run("ewc", {"s": s}, chosen=s == 2) for s in (1, 2)]
+    assert "difference from replay\n" in str(make_results(make_run("replay"), *sweep))
+    assert "difference from ewc (s=2)\n" in str(make_results(*sweep, make_run("replay")))
+
+
 def test_saving_imports_no_heavy_library(tmp_path, stored_file):
     program = (
         "import sys, cl_jax; sys.modules.pop('jax', None);"  # the package itself sets JAX up
