@@ -43,6 +43,11 @@ class Problem(struct.PyTreeNode):
     def tasks(self) -> int:
         return len(self.labels)
 
+    def bare(self) -> "Problem":
+        """The model and its inputs alone. It holds no arrays, so it can be a cache's key."""
+        scaler = None if self.scaler is None else Scaler()
+        return Problem(self.model, "class", self.x, self.x, 0, Objective(), None, scaler=scaler)
+
     def blank(self, rows: int) -> Batch:
         """A batch of padding."""
         x, y = jax.tree.map(lambda a: jnp.zeros((rows, *a.shape), a.dtype), (self.x, self.y))
@@ -64,7 +69,7 @@ class Problem(struct.PyTreeNode):
         return traverse_util.unflatten_dict(flat)
 
     def apply(
-        self, variables: Variables, x: jax.Array, task: jax.Array, key: jax.Array | None
+        self, variables: Variables, x: jax.Array, task: Any, key: jax.Array | None
     ) -> tuple[jax.Array, Variables]:
         """Scaled x -> the model's units [rows, units], and its updated statistics.
 

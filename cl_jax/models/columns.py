@@ -16,10 +16,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
+from flax.traverse_util import flatten_dict
 
 from cl_jax.errors import UserError
 from cl_jax.models.layers import Call, rewired
-from cl_jax.models.wiring import INPUT, Wiring, find_wiring
+from cl_jax.models.wiring import INPUT, Wiring
 from cl_jax.problem import Problem, Variables
 
 LATERALS = "laterals"  # in a column's parameters, by layer
@@ -131,14 +132,6 @@ def share(size: int, fraction: float) -> int:
     return max(1, round(size * fraction))
 
 
-def wiring_of(problem: Problem) -> Wiring:
-    def model(variables: Variables, x: jax.Array) -> jax.Array:
-        return problem.apply(variables, problem.scale(x), jnp.zeros(1, jnp.int32), None)[0]
-
-    variables = jax.eval_shape(lambda: problem.init(jax.random.key(0)))
-    return find_wiring(model, variables, problem.blank(1).x)
-
-
 def init_column(
     problem: Problem,
     wiring: Wiring,
@@ -156,7 +149,7 @@ def init_column(
         if not sizes and inputs is not None:
             h = h[..., : share(h.shape[-1], inputs)]
         if len(sizes) in wiring.hidden:
-            _resize(layer, share(wiring.layers[len(sizes)].features, width))
+            _resize(layer, share(wiring.layers[len(sizes)].outputs[-1], width))
         sizes.append(h.shape[-1])
         return original(h)
 
@@ -190,9 +183,10 @@ def with_laterals(
         if not earlier or not (below := junction.layers - {INPUT}):
             continue
         own = laterals[str(index)] = {}
-        size, kernel = sum(sizes[index] for sizes in earlier), _kernel(column, wiring.paths[index])
+        size = sum(sizes[index] for sizes in earlier)
+        kernel = flatten_dict(column["params"])[*wiring.layers[index].path, "kernel"]
         if alpha is not None:
-            rank = math.ceil(share(wiring.layers[max(below)].features, width) / len(earlier))
+            rank = math.ceil(share(wiring.layers[max(below)].outputs[-1], width) / len(earlier))
             own |= {"alpha": jnp.full(len(earlier), alpha, jnp.float32), "c": jnp.zeros(rank)}
             wanted.append((own, "V", (size, rank), 1.0))
             size = rank
@@ -207,10 +201,3 @@ def with_laterals(
     for (own, name, shape, gain), draw in zip(wanted, draws, strict=True):
         own[name] = draw.reshape(shape) * jnp.sqrt(3 * gain / math.prod(shape[:-1]))
     return {**column, "params": {**column["params"], LATERALS: laterals}}
-
-
-def _kernel(column: Variables, path: Sequence[str]) -> jax.Array:
-    node = column["params"]
-    for name in (*path, "kernel"):
-        node = node[name]
-    return node

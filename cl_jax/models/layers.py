@@ -2,27 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 from flax import linen as nn
 
-from cl_jax.errors import UserError
-
 Path = tuple[str, ...]
 Call = Callable[[jax.Array], jax.Array]
-
-
-class Layer(NamedTuple):
-    """One call of a layer, with the shapes of one example's input and output."""
-
-    path: Path
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-
-    @property
-    def name(self) -> str:
-        return ".".join(self.path)
 
 
 def rewired(
@@ -41,7 +27,8 @@ def rewired(
             return original(*args, **kwargs)
         inside = True
         try:
-            return through(context.module, args[0] if args else kwargs["inputs"], original)
+            x = args[0] if args else kwargs.pop("inputs")
+            return through(context.module, x, lambda h: original(h, *args[1:], **kwargs))
         finally:
             inside = False
 
@@ -59,26 +46,3 @@ def layer_inputs(run: Callable[[], Any]) -> dict[Path, jax.Array]:
     with rewired(record):
         run()
     return inputs
-
-
-def list_layers(run: Callable[[], Any]) -> list[Layer]:
-    """The calls of layers that `run` makes, found without computing anything."""
-    layers = []
-
-    def record(layer: Any, x: jax.Array, original: Call) -> jax.Array:
-        y = original(x)
-        layers.append(Layer(layer.path, x.shape[1:], y.shape[1:]))
-        return y
-
-    with rewired(record):
-        jax.eval_shape(lambda: run())  # A new function, so that no cached trace is used.
-    return layers
-
-
-def require_layers(layers: list[Layer], least: int, user: str) -> list[Layer]:
-    if len(layers) < least:
-        raise UserError(
-            f"'{user}' needs a model with at least {least} nn.Dense or nn.Conv layers, "
-            f"and this one has {len(layers)}."
-        )
-    return layers

@@ -14,13 +14,13 @@ from cl_jax.problem import Variables
 
 
 def check_prunable(wiring: Wiring, inputs: bool) -> None:
-    grouped = any(getattr(layer, "feature_group_count", 1) > 1 for layer in wiring.layers)
+    grouped = any(getattr(one.module, "feature_group_count", 1) > 1 for one in wiring.layers)
     if grouped or not wiring.is_chain:
         raise UserError(
             "Pruning needs a model whose layers each feed the next one alone, with no skip "
             "connections, branches or grouped convolutions. Use 'width' for smaller columns."
         )
-    if inputs and not isinstance(wiring.layers[0], nn.Dense):
+    if inputs and not isinstance(wiring.layers[0].module, nn.Dense):
         raise UserError("'keep_inputs' needs a model whose first layer is dense.")
 
 
@@ -38,7 +38,7 @@ def best_first(
         if path in flat and flat[path].ndim and flat[path].shape[axis] == len(order):
             flat[path] = jnp.take(flat[path], order, axis)
 
-    kernels = [("params", *path, "kernel") for path in wiring.paths]
+    kernels = [("params", *layer.path, "kernel") for layer in wiring.layers]
     if KEPT_INPUTS in column:
         order = jnp.argsort(-importance[0])
         reorder((KEPT_INPUTS, "order"), order)
@@ -51,6 +51,6 @@ def best_first(
         for path in (*own, *wiring.inputs[index + 1].variables):
             reorder(path, order)
         rows = jnp.arange(features.size).reshape(features.shape)[:, order]
-        kept, dropped = jnp.split(rows, [share(wiring.layers[index].features, width)], 1)
+        kept, dropped = jnp.split(rows, [share(wiring.layers[index].outputs[-1], width)], 1)
         reorder(kernels[index + 1], jnp.concatenate([kept.ravel(), dropped.ravel()]), -2)
     return traverse_util.unflatten_dict(flat)

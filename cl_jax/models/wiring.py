@@ -1,18 +1,32 @@
-"""Finds which layers of any Flax model feed which, without computing anything."""
+"""Finds the layers of any Flax model, and which feed which, without computing anything."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-from flax import linen as nn
 from flax import traverse_util
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend import core
 
+from cl_jax.errors import UserError
 from cl_jax.models.layers import Call, Path, rewired
+from cl_jax.problem import Problem
 
 INPUT = -1
-CUT = "after layer "
+
+
+class Layer(NamedTuple):
+    """One call of an nn.Dense or nn.Conv, with the shapes of one example's input and output."""
+
+    path: Path
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    module: Any
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
 
 
 class Junction(NamedTuple):
@@ -23,10 +37,10 @@ class Junction(NamedTuple):
 
 
 class Wiring(NamedTuple):
-    layers: list[Any]  # each call's nn.Dense or nn.Conv
-    paths: list[Path]
-    inputs: list[Junction]
+    layers: tuple[Layer, ...]
+    inputs: tuple[Junction, ...]
     output: Junction
+    nested: tuple[Layer, ...]  # those inside a transformation, such as nn.scan or nn.remat
 
     @property
     def hidden(self) -> set[int]:
@@ -34,47 +48,92 @@ class Wiring(NamedTuple):
         return set(range(len(self.layers))) - self.output.layers
 
     @property
+    def heads(self) -> set[Path]:
+        """The layers that feed no other layer, such as a policy's head and a value's."""
+        feeding = set().union(*(junction.layers for junction in self.inputs)) - {INPUT}
+        return {layer.path for layer in self.layers} - {self.layers[at].path for at in feeding}
+
+    @property
     def is_chain(self) -> bool:
         """Whether each layer is called once, and feeds the next one alone."""
         feeds = [junction.layers for junction in (*self.inputs, self.output)]
-        once = len(set(self.paths)) == len(self.paths)
+        once = len({layer.path for layer in self.layers}) == len(self.layers)
         return once and all(layers == {index - 1} for index, layers in enumerate(feeds))
 
 
-def find_wiring(model: Callable[[Any, jax.Array], jax.Array], variables: Any, x: Any) -> Wiring:
-    """Cuts `model(variables, x)` after every layer, and follows the data through the pieces."""
-    layers: list[nn.Module] = []
-    paths: list[Path] = []
-    flat = traverse_util.flatten_dict(variables)
+def require_layers(layers: Sequence[Layer], least: int, user: str) -> Sequence[Layer]:
+    if len(layers) < least:
+        raise UserError(
+            f"'{user}' needs a model with at least {least} nn.Dense or nn.Conv layers, "
+            f"and this one has {len(layers)}."
+        )
+    return layers
 
-    def pieces(x: jax.Array, arrays: list[jax.Array]) -> list[jax.Array]:
-        inputs = []
 
-        def cut(layer: Any, h: jax.Array, original: Call) -> jax.Array:
-            inputs.append(h)
-            layers.append(layer.clone(parent=None))
-            paths.append(layer.path)
-            return checkpoint_name(original(h), f"{CUT}{len(layers) - 1}")
+def wiring_of(problem: Problem) -> Wiring:
+    return _wiring(problem.bare())
 
-        with rewired(cut):
-            output = model(traverse_util.unflatten_dict(dict(zip(flat, arrays, strict=True))), x)
-        return [*inputs, output]
 
-    jaxpr = jax.make_jaxpr(pieces)(x, list(flat.values())).jaxpr
-    origins: dict[Any, set] = {
-        var: {name} for var, name in zip(jaxpr.invars, (INPUT, *flat), strict=True)
-    }
+def open_wiring(problem: Problem, user: str) -> Wiring:
+    """For a strategy that carries arrays from layer to layer, which no transformation lets out."""
+    wiring = wiring_of(problem)
+    require_layers(wiring.layers, 2, user)
+    if wiring.nested:
+        raise UserError(
+            f"'{user}' cannot reach the layer {wiring.nested[0].name}, which is inside a "
+            "transformation such as nn.scan, nn.remat or nn.jit."
+        )
+    return wiring
 
-    def behind(*values: Any) -> set:
-        return set().union(*(origins.get(v, ()) for v in values if isinstance(v, core.Var)))
 
-    cuts = {f"{CUT}{index}": {index} for index in range(len(layers))}
-    for equation in jaxpr.eqns:
-        found = cuts.get(equation.params.get("name", "")) or behind(*equation.invars)
-        origins.update(dict.fromkeys(equation.outvars, found))
+@functools.lru_cache(maxsize=64)
+def _wiring(problem: Problem) -> Wiring:
+    """Names both ends of each layer in the model's jaxpr, and follows the data between them."""
+    layers: list[Layer] = []
+
+    def mark(layer: Any, x: jax.Array, original: Call) -> jax.Array:
+        y = original(checkpoint_name(x, f"into layer {len(layers)}"))
+        layers.append(Layer(layer.path, x.shape[1:], y.shape[1:], layer.clone(parent=None)))
+        return checkpoint_name(y, f"out of layer {len(layers) - 1}")
+
+    shapes = traverse_util.flatten_dict(jax.eval_shape(lambda: problem.init(jax.random.key(0))))
+
+    def marked(x: jax.Array, *arrays: jax.Array) -> jax.Array:
+        variables = traverse_util.unflatten_dict(dict(zip(shapes, arrays, strict=True)))
+        with rewired(mark):
+            return problem.apply({"params": {}, **variables}, problem.scale(x), None, None)[0]
+
+    x = jax.ShapeDtypeStruct((1, *problem.x.shape), problem.x.dtype)
+    jaxpr = jax.make_jaxpr(marked)(x, *shapes.values()).jaxpr
+    cuts = {f"out of layer {at}": {at} for at in range(len(layers))}
+    reaching: dict[str, set] = {}
+    output = _follow(jaxpr, [{name} for name in (INPUT, *shapes)], cuts, reaching)
 
     def junction(found: set) -> Junction:
-        return Junction(frozenset(found - flat.keys()), frozenset(found & flat.keys()))
+        return Junction(frozenset(found - shapes.keys()), frozenset(found & shapes.keys()))
 
-    *inputs, output = (junction(behind(var)) for var in jaxpr.outvars)
-    return Wiring(layers, paths, inputs, output)
+    inputs = (junction(reaching.get(f"into layer {at}", set())) for at in range(len(layers)))
+    outermost = {equation.params.get("name") for equation in jaxpr.eqns}
+    nested = (layer for layer, cut in zip(layers, cuts, strict=True) if cut not in outermost)
+    return Wiring(tuple(layers), tuple(inputs), junction(output), tuple(nested))
+
+
+def _follow(
+    jaxpr: core.Jaxpr, sources: Sequence[set], cuts: dict[str, set], reaching: dict[str, set]
+) -> set:
+    """Which `sources` and `cuts` reach the results. `reaching` gets the same for named values."""
+    origins = dict(zip(jaxpr.invars, sources, strict=True))
+
+    def behind(values: Sequence[Any]) -> set:
+        return set().union(*(origins.get(v, ()) for v in values if isinstance(v, core.Var)))
+
+    for equation in jaxpr.eqns:
+        found = behind(equation.invars)
+        if bodies := list(core.jaxprs_in_params(equation.params)):
+            inner = [_follow(body, [found] * len(body.invars), cuts, reaching) for body in bodies]
+            found = set().union(*inner)
+        elif equation.primitive.name == "name":
+            reaching[equation.params["name"]] = found
+            found = cuts.get(equation.params["name"], found)
+        origins.update(dict.fromkeys(equation.outvars, found))
+    return behind(jaxpr.outvars)

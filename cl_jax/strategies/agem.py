@@ -1,5 +1,7 @@
 """Keeps each step from raising the loss on stored examples."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -31,10 +33,19 @@ class AGEM(Buffered):
             return rows.mean(ctx.objective.loss(ctx.problem.read(raw, rows.task), rows.y))
 
         reference = jax.grad(stored_loss)(ctx.params)
-        overlap = optax.tree.vdot(grads, reference)
-        length = optax.tree.vdot(reference, reference) + self.epsilon
+        overlap = _inner(grads, reference)
+        length = _inner(reference, reference) + self.epsilon
         excess = jnp.where((overlap < 0) & (length > 0), overlap / length, 0)
         return jax.tree.map(lambda g, r: g - excess * r, grads, reference)
 
     def consolidate(self, ctx: Context, memory: Buffer, data: TaskData) -> tuple[Variables, Buffer]:
         return ctx.variables, self.rebalance(ctx, memory, data, self.per_class)
+
+
+def _inner(a: Params, b: Params) -> jax.Array:
+    """A plain `vdot` takes half of a small step on a CPU, where XLA adds faster than it reduces."""
+
+    def folded(product: jax.Array) -> jax.Array:
+        return sum(product.reshape(math.gcd(product.size, 8), -1))
+
+    return optax.tree.sum(jax.tree.map(folded, optax.tree.mul(a, b)))

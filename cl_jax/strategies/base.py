@@ -77,7 +77,7 @@ class Strategy(struct.PyTreeNode):
     @property
     def consolidates(self) -> bool:
         """If not, the end of a phase needs no data and no program."""
-        return any(type(link).consolidate is not Strategy.consolidate for link in self.links)
+        return type(self).consolidate is not Strategy.consolidate
 
     # At the start.
 

@@ -80,6 +80,10 @@ class Chain(Strategy):
         return all(link.reads_stream for link in self.links)
 
     @property
+    def consolidates(self) -> bool:
+        return any(link.consolidates for link in self.links)
+
+    @property
     def modular(self) -> bool:  # type: ignore[override]
         return any(link.modular for link in self.links)
 

@@ -11,7 +11,8 @@ from flax.traverse_util import flatten_dict, path_aware_map, unflatten_dict
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.models import columns
 from cl_jax.models.columns import column_of, run_column, with_column
-from cl_jax.models.layers import Path, require_layers
+from cl_jax.models.layers import Path
+from cl_jax.models.wiring import open_wiring
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory
 from cl_jax.strategies.context import Apply, Context, Params
@@ -51,8 +52,7 @@ class Compress(PerTask):
         return _SharedEWC(strength=self.strength, examples=self.examples, decay=self.decay)
 
     def extend(self, ctx: Context, variables: Variables) -> Variables:
-        require_layers(ctx.layers(), 2, self.name)
-        wiring = columns.wiring_of(ctx.problem)
+        wiring = open_wiring(ctx.problem, self.name)
         active, sizes = columns.init_column(ctx.problem, wiring, ctx.key("active"))
         active = columns.with_laterals(active, wiring, ctx.key("laterals"), [sizes], alpha=1.0)
         return with_column(variables, ADDED, active)

@@ -2,14 +2,15 @@
 
 import dataclasses
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from cl_jax.data.batches import Batch
-from cl_jax.models.layers import Layer, layer_inputs, list_layers
+from cl_jax.models.layers import layer_inputs
+from cl_jax.models.wiring import Layer, wiring_of
 from cl_jax.objectives import Objective
 from cl_jax.problem import Problem, Variables
 
@@ -100,6 +101,6 @@ class Context:
         *_, last = layer_inputs(lambda: self.raw(x, task)).values()
         return last.reshape(len(x), -1).astype(jnp.float32)
 
-    def layers(self) -> list[Layer]:
+    def layers(self) -> Sequence[Layer]:
         """The plain model's dense and convolutional layers, in order. The last is its head."""
-        return list_layers(lambda: self.problem.init(jax.random.key(0)))
+        return wiring_of(self.problem).layers

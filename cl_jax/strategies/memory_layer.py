@@ -9,7 +9,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.errors import UserError
-from cl_jax.models.layers import Call, Layer, rewired
+from cl_jax.models.layers import Call, rewired
+from cl_jax.models.wiring import Layer
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory, Strategy
 from cl_jax.strategies.context import Apply, Context, Params

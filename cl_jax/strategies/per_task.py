@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cl_jax.data.batches import Batch, TaskData
-from cl_jax.models.layers import Layer, Path, require_layers
-from cl_jax.models.outline import norm_layers, output_layers
+from cl_jax.models.layers import Path
+from cl_jax.models.wiring import Layer, require_layers, wiring_of
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory, Strategy
 from cl_jax.strategies.context import Apply, Context, Params
@@ -22,7 +22,12 @@ ADDED = "added"  # the key, in "params", of what a strategy adds to the model
 
 
 def heads(ctx: Context) -> set[Path]:
-    return output_layers(lambda: ctx.problem.init(jax.random.key(0)))
+    return wiring_of(ctx.problem).heads
+
+
+def norm_layers(params: Params) -> set[Path]:
+    """The layers with a learned scale, as all of Flax's normalisation layers have."""
+    return {path[:-1] for path in flatten_dict(params) if path[-1] == "scale"}
 
 
 def hidden_layers(ctx: Context, user: str) -> list[Layer]:

@@ -10,8 +10,8 @@ from cl_jax.analysis.sensitivity import feature_fisher
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.models import columns
 from cl_jax.models.columns import RANDOM, column_name, column_of, lineage, with_column
-from cl_jax.models.layers import require_layers
 from cl_jax.models.pruning import best_first, check_prunable
+from cl_jax.models.wiring import open_wiring, wiring_of
 from cl_jax.problem import Problem, Variables
 from cl_jax.strategies.base import Memory, Strategy
 from cl_jax.strategies.context import Apply, Context
@@ -66,8 +66,7 @@ class Progressive(Strategy):
         return self.names()[: self.names().index(name)]
 
     def extend(self, ctx: Context, variables: Variables) -> Variables:
-        require_layers(ctx.layers(), 2, self.name)
-        wiring = columns.wiring_of(ctx.problem)
+        wiring = open_wiring(ctx.problem, self.name)
         if self.prunes:
             check_prunable(wiring, self.keep_inputs < 1)
         alpha = self.alpha if self.laterals == "adapter" else None
@@ -119,12 +118,16 @@ class Progressive(Strategy):
     def trainable(self, ctx: Context, memory: Memory, batch: Batch) -> Any:
         return columns.only_column(ctx.variables, column_name(self.newest))
 
+    @property
+    def consolidates(self) -> bool:
+        return self.prunes and not self.cropped
+
     def consolidate(self, ctx: Context, memory: Memory, data: TaskData) -> tuple[Variables, Memory]:
-        if self.cropped or not self.prunes:
+        if not self.consolidates:
             return ctx.variables, memory
         name, rows = column_name(self.newest), data.first(PRUNING_ROWS).everything()
         importance = feature_fisher(ctx, self.newest, rows.x, rows.weight)[-1]
-        column, wiring = column_of(ctx.variables, name), columns.wiring_of(ctx.problem)
+        column, wiring = column_of(ctx.variables, name), wiring_of(ctx.problem)
         column = best_first(column, wiring, importance, self._shape(name, True)[0])
         return with_column(ctx.variables, name, column), memory
 

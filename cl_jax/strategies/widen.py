@@ -9,6 +9,7 @@ from flax import linen as nn
 
 from cl_jax.errors import UserError
 from cl_jax.models.layers import Call, rewired
+from cl_jax.models.wiring import open_wiring
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory
 from cl_jax.strategies.context import Apply, Context
@@ -33,7 +34,8 @@ class Widen(PerTask):
 
     def _wide(self, ctx: Context) -> Callable[[Block], Any]:
         hidden = {layer.path for layer in hidden_layers(ctx, self.name)}
-        inputs = {layer.path: layer.inputs[-1] for layer in ctx.layers()}
+        layers = open_wiring(ctx.problem, self.name).layers
+        inputs = {layer.path: layer.inputs[-1] for layer in layers}
 
         def through(block: Block, layer: Any, x: jax.Array, original: Call) -> jax.Array:
             name, old, new = ".".join(layer.path), *self._split(x, inputs[layer.path])

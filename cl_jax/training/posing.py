@@ -64,7 +64,7 @@ def pose(
     )
     model, (scaler, objective) = with_outputs(model, units), scaling
     problem = Problem(model, scenario, x, y, outputs, objective, labels, heads, scaler, **options)
-    if (given := count_units(model, x, scaler is not None)) < units:
+    if (given := count_units(problem.bare())) < units:
         raise UserError(
             f"The model gives {given} outputs, and the {scenario} scenario needs {units}. "
             "Give it a field `outputs: int | None = None`, which is then filled in."
@@ -73,9 +73,8 @@ def pose(
 
 
 @functools.lru_cache(maxsize=64)
-def count_units(model: nn.Module, x: jax.ShapeDtypeStruct, scaled: bool) -> int:
-    scaler = Scaler() if scaled else None
-    problem = Problem(model, "class", x, x, 0, Objective(), None, scaler=scaler)
+def count_units(problem: Problem) -> int:
+    """The width of the model's output, for a `bare` problem."""
 
     def units() -> jax.Array:
         batch = problem.blank(1)
@@ -87,4 +86,5 @@ def count_units(model: nn.Module, x: jax.ShapeDtypeStruct, scaled: bool) -> int:
     except UserError:
         raise
     except (TypeError, ValueError) as error:
-        raise UserError(f"The model cannot take examples of shape {x.shape}: {error}") from error
+        shape = problem.x.shape
+        raise UserError(f"The model cannot take examples of shape {shape}: {error}") from error

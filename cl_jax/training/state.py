@@ -11,7 +11,7 @@ import optax
 from flax import struct
 from jax.tree_util import Partial
 
-from cl_jax.models.layers import list_layers
+from cl_jax.models.wiring import wiring_of
 from cl_jax.problem import Problem, Variables
 from cl_jax.strategies.base import Memory, Strategy
 from cl_jax.strategies.context import Clock, Context
@@ -99,6 +99,6 @@ def count_costs(state: State) -> tuple[int, int]:
 
 def activation_bytes(setup: Setup) -> int:
     """A generous guess at the working memory of one lane's batches."""
-    layers = list_layers(lambda: setup.problem.init(jax.random.key(0)))
+    layers = wiring_of(setup.problem).layers
     values = sum(math.prod(layer.inputs) + math.prod(layer.outputs) for layer in layers)
     return 16 * values * max(3 * setup.batch_size, 512)

@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 from cl_jax.data.batches import Batch, Examples, Picks, TaskData
 from cl_jax.errors import UserError
 from cl_jax.models import CNN, MLP
-from cl_jax.models.outline import norm_layers, output_layers
+from cl_jax.models.wiring import wiring_of
 from cl_jax.objectives import Categorical
 from cl_jax.problem import Problem
 from cl_jax.rl.ppo import PPO, Targets
@@ -24,7 +24,7 @@ from cl_jax.strategies.lora import LoRA
 from cl_jax.strategies.memory_layer import HALF, MemoryLayer, look_up, most_specific
 from cl_jax.strategies.packnet import PackNet, smallest
 from cl_jax.strategies.pathnet import PathNet, mutate
-from cl_jax.strategies.per_task import ADDED
+from cl_jax.strategies.per_task import ADDED, norm_layers
 from cl_jax.strategies.separate import HeadOnly, Separate
 from cl_jax.strategies.widen import Widen
 from cl_jax.training import step
@@ -137,11 +137,13 @@ def exact_products():
 
 
 def test_heads_are_the_layers_that_feed_no_other():
+    def heads(model, shape=(3,)):
+        return wiring_of(setup_of(HeadOnly(), model, shape).problem).heads
+
     x, key = jnp.zeros((1, 3)), jax.random.key(0)
-    assert output_layers(lambda: ActorCritic().init(key, x)) == {("policy",), ("value",)}
-    assert output_layers(lambda: Skip().init(key, x)) == {("Dense_0",)}
-    assert output_layers(lambda: Recurrent().init(key, x[None])) == {("head",)}
-    assert output_layers(lambda: nn.remat(Skip)().init(key, x)) == {("Dense_0",)}
+    assert heads(ActorCritic()) == {("policy",), ("value",)}
+    assert heads(Skip()) == heads(nn.remat(Skip)()) == {("Dense_0",)}
+    assert heads(Recurrent(), (1, 3)) == {("head",)}
     assert norm_layers(jax.eval_shape(NORMED.init, key, x)["params"]) == {("BatchNorm_0",)}
 
 

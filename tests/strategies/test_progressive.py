@@ -190,6 +190,7 @@ def test_residual_columns_can_be_narrow():
     ("model", "strategy", "shape", "message"),
     [
         (MLP((), 3), Progressive(), (4,), "at least 2"),
+        (nn.remat(Skip)(), Progressive(), (4,), "inside a transformation"),
         (Skip(), Progressive(keep=0.5), (4,), "skip connections"),
         (Skip(), Progressive(width=0.5), (4,), "0.5 of its width"),
         (CNN((2,), (), 3), Progressive(keep_inputs=0.5), (4, 4, 1), "first layer is dense"),
