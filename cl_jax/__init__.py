@@ -4,9 +4,25 @@ Names load on first use, so that `--help` and reports do not wait for JAX.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cl_jax.cores import use_every_core
+
+if TYPE_CHECKING:
+    from cl_jax import models as models
+    from cl_jax.data import arrays as arrays
+    from cl_jax.data import datasets as datasets
+    from cl_jax.data import files as files
+    from cl_jax.data import streams as streams
+    from cl_jax.data.arrays import from_arrays as from_arrays
+    from cl_jax.errors import UserError as UserError
+    from cl_jax.experiment import run as run
+    from cl_jax.learner import Learner as Learner
+    from cl_jax.report.results import Results as Results
+    from cl_jax.strategies import settings as settings
+    from cl_jax.strategies.chain import chain as chain
+    from cl_jax.strategies.registry import *  # noqa: F403
+    from cl_jax.training.optimizers import optimizer as optimizer
 
 use_every_core()
 

@@ -91,7 +91,7 @@ def compare(
     """One Run for each variant, on any course."""
     seeds = _list_seeds(seeds, len(variants))
     prepared = [(course.prepare(v.strategy), as_recipe(v.optimizer)) for v in variants]
-    members = [Member(seed, *pair) for pair in prepared for seed in seeds]
+    members = [Member(seed, *pair, at) for at, pair in enumerate(prepared) for seed in seeds]
     saver = None if checkpoints is None else Checkpoints(checkpoints)
     sweep = Sweep(course, members, saver, watch)
     logs = sweep.run(", ".join(dict.fromkeys(variant.name for variant in variants))[:40])

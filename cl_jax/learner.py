@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import itertools
 import os
 import warnings
@@ -20,7 +19,8 @@ from cl_jax.data import schema
 from cl_jax.data.arrays import hold_out
 from cl_jax.data.dataset import Dataset, Label
 from cl_jax.data.files import Inputs
-from cl_jax.data.streams import MAX_TASKS, SCENARIOS, Stream
+from cl_jax.data.streams import MAX_TASKS, SCENARIOS
+from cl_jax.digest import digest
 from cl_jax.errors import UserError, unknown
 from cl_jax.models import MLP
 from cl_jax.problem import Variables
@@ -30,16 +30,17 @@ from cl_jax.strategies.replay import Replay
 from cl_jax.strategies.settings import check_number
 from cl_jax.training import experience as storage
 from cl_jax.training import optimizers, posing, recipe
-from cl_jax.training.arrival_course import ArrivalCourse, lane_state
-from cl_jax.training.experience import Experience, Lesson
-from cl_jax.training.lanes import Lanes, check_fits
+from cl_jax.training.arrival_course import ArrivalCourse
+from cl_jax.training.capacity import check_fits
+from cl_jax.training.experience import MOST_HELD_OUT, Experience, Lesson, thinned
+from cl_jax.training.handover import experience_of
+from cl_jax.training.lanes import Lanes
 from cl_jax.training.loop import PREDICTED_ROWS, Member, Part, learn_task, state_shapes
 from cl_jax.training.optimizers import Optimizer, as_recipe
 from cl_jax.training.schedule import Schedule
 from cl_jax.training.state import count_bytes
 from cl_jax.training.stream_course import StreamCourse
 
-MOST_HELD_OUT = 2000  # of each task
 FOR_ONE_CALL = ("epochs", "steps", "batch_size", "test_fraction")
 
 
@@ -129,14 +130,14 @@ class Learner:
         learner = self
         for own, task in schema.by_task(dataset):
             chosen = own if name is None else str(name)
-            digest = _digest(task)
-            same = [lesson.name for lesson in learner._lessons if lesson.digest == digest]
+            fingerprint = _digest(task)
+            same = [lesson.name for lesson in learner._lessons if lesson.digest == fingerprint]
             if chosen in same or (same and chosen is None):
                 warnings.warn(f"'{chosen or same[0]}' had these examples: skipped.", stacklevel=2)
                 continue
             if chosen in learner.tasks:
                 raise UserError(f"The task '{chosen}' was learned before, from other examples.")
-            lesson = Lesson(chosen or learner._free_name(stem), digest, (), 0, 0)
+            lesson = Lesson(chosen or learner._free_name(stem), fingerprint, (), 0, 0)
             learner = learner._learn(*learner._admit(lesson, task, options), progress)
         return learner
 
@@ -228,26 +229,6 @@ class Learner:
         course, member = part.course, part.members[lane]
         assert isinstance(course, StreamCourse), "only a stream of examples has labels to predict"
         stream, schedule, last = course.stream, course.schedule, len(course.names) - 1
-        data, problem = stream.dataset, course.problem(member.seed, member.strategy)
-        matrix = part.log["matrix"][lane]
-        lessons, x, y = [], [], []
-        for at, task in enumerate(course.tasks(member.seed)):
-            rows = _thinned(task.test)[: None if held_out and task.pixels is None else 0]
-            x.append(data.x_test[rows])
-            mapped = task.label_map is not None
-            y.append(task.label_map[data.y_test[rows]] if mapped else data.y_test[rows])  # type: ignore[index]
-            used = tuple(own for own in problem.labels[at].tolist() if own >= 0)
-            scores = tuple(matrix[at + 1, : at + 1].tolist())
-            lessons.append(Lesson(course.names[at], "", used, len(task.train), len(rows), scores))
-        labels = _output_labels(stream, member.seed, problem.outputs)
-        experience = Experience(
-            dataclasses.replace(schema.Schema.of(data, reading or {}), labels=labels),
-            (problem.scaler, problem.objective),
-            tuple(lessons),
-            np.concatenate(x),
-            np.concatenate(y).astype(data.y_test.dtype),
-            lane_state(part, lane),
-        )
         # Joint training is only an order of examples. Its model learns on as a naive one.
         links = [Naive() if link.mixes_stream else link for link in member.strategy.links]
         return cls(
@@ -262,7 +243,7 @@ class Learner:
             reset_optimizer=schedule.reset_optimizer,
             precision=schedule.precision,
             weights=course.weights,
-            experience=experience,
+            experience=experience_of(course, part, lane, held_out, reading or {}),
         )
 
     @property
@@ -304,7 +285,7 @@ class Learner:
         if task.labels is not None:
             outputs, labels = schema.match_labels(form.labels or (), task.labels)
             form, y, y_held = dataclasses.replace(form, labels=labels), outputs[y], outputs[y_held]
-        rows = _thinned(np.arange(len(x_held)))
+        rows = thinned(np.arange(len(x_held)))
         used = tuple(np.unique(outputs).tolist())
         lessons = (*past.lessons, lesson._replace(outputs=used, trained=len(x), held_out=len(rows)))
         x_held = np.concatenate([past.x_held, x_held[rows]])
@@ -314,7 +295,7 @@ class Learner:
     def _learn(self, experience: Experience, train: Any, progress: Any) -> Self:
         part = self._part(self._course(experience, train), as_recipe(self.optimizer))  # type: ignore[arg-type]
         learn_task(part, len(self.tasks), lambda steps: progress and progress(part))
-        state = lane_state(part, 0)
+        state = part.lane_state(0)
         if not all(np.isfinite(a).all() for k, a in state.items() if k.startswith(".variables")):
             raise UserError(
                 "Training diverged. Lower the learning rate or the strategy's strength."
@@ -355,29 +336,5 @@ OPTIONS = [f.name for f in dataclasses.fields(Learner) if f.kw_only and f.repr]
 
 
 def _digest(task: Dataset) -> str:
-    digest = hashlib.sha256(repr([str(label) for label in task.labels or ()]).encode())
-    for array in (task.x_train, task.y_train):
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()[:16]
-
-
-def _thinned(rows: np.ndarray) -> np.ndarray:
-    """Chosen at random, since a stride could fall in step with the labels."""
-    return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_HELD_OUT])
-
-
-def _output_labels(stream: Stream, seed: int, outputs: int) -> tuple[Label, ...] | None:
-    """What each output stands for: one label, several ("0 or 2"), or a label in one task."""
-    data = stream.dataset
-    if data.labels is None:
-        return None
-    meanings: list[dict[Label, str]] = [{} for _ in range(outputs)]
-    for name, task in zip(stream.names, stream.tasks(seed), strict=True):
-        for own in np.unique(data.y_train[task.train]):
-            output = own if task.label_map is None else task.label_map[own]
-            meanings[output][data.labels[own]] = name
-    if outputs > len(data.labels):
-        return tuple(f"{label} ({name})" for own in meanings for label, name in own.items())
-    return tuple(
-        next(iter(own)) if len(own) == 1 else " or ".join(map(str, own)) for own in meanings
-    )
+    labels = repr([str(label) for label in task.labels or ()]).encode()
+    return digest(labels, *map(np.ascontiguousarray, (task.x_train, task.y_train)))

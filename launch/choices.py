@@ -1,7 +1,6 @@
 """Turns --strategy, --set and --sweep into the runs to make."""
 
 import dataclasses
-import hashlib
 import inspect
 import pkgutil
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cl_jax.digest import digest
 from cl_jax.errors import UserError, unknown
 from cl_jax.strategies.base import Strategy
 from cl_jax.strategies.chain import chain, label
@@ -45,10 +45,7 @@ def source_digests(things: Iterable[Any]) -> dict[str, str]:
     """Fingerprints of the users' own files, so that changed code is another experiment."""
     ours = ("cl_jax.", f"{__package__}.")
     kinds = [type(thing) for thing in things if not type(thing).__module__.startswith(ours)]
-    return {
-        kind.__module__: hashlib.sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()[:16]
-        for kind in kinds
-    }
+    return {kind.__module__: digest(Path(inspect.getfile(kind)).read_bytes()) for kind in kinds}
 
 
 def named_strategy(text: str, known: Kinds = STRATEGIES) -> Strategy:

@@ -1,7 +1,7 @@
 """Saved learners on the command line: those that `launch.train` leaves, and how to find one."""
 
 import argparse
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,6 @@ from absl import flags
 from . import data_flags
 
 if TYPE_CHECKING:
-    from cl_jax.experiment import Variant
     from cl_jax.learner import Learner
     from cl_jax.training.loop import Part
     from cl_jax.training.sweep import Watch
@@ -22,26 +21,24 @@ MOST_RUNS = 100  # Of a larger sweep, only the first are kept.
 def keeping(
     watch: "Watch",
     folder: Path,
-    variants: Mapping[int, "Variant"],
+    positions: Sequence[int],
     seed: int,
     reading: Mapping[str, Any] | None,
 ) -> "Watch":
-    """A `watch` that also saves one seed of each run, by its position, after the last task.
+    """A `watch` that also saves one seed of each run after the last task.
 
+    `positions` says where each variant stands among the command's runs.
     `reading` holds the options with which a user's own data was read, and is None for other data.
     """
     import jax
 
     from cl_jax.learner import Learner
 
-    # Each variant has its own optimizer object, which its members share.
-    positions = {id(variant.optimizer): at for at, variant in variants.items() if at < MOST_RUNS}
-
     def keep(part: "Part") -> None:
         members = enumerate(part.members)
-        lanes = {positions.get(id(m.optimizer)): lane for lane, m in members if m.seed == seed}
+        lanes = {positions[m.variant]: lane for lane, m in members if m.seed == seed}
         for position, lane in lanes.items():
-            if position is not None:
+            if position < MOST_RUNS:
                 learner = Learner.from_part(part, lane, reading is not None, reading)
                 if jax.process_index() == 0:
                     learner.save(folder / FOLDER / str(position))

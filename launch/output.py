@@ -1,7 +1,6 @@
 """The --out folder: it belongs to one experiment, and to one process at a time."""
 
 import contextlib
-import hashlib
 import json
 import shlex
 import sys
@@ -12,6 +11,7 @@ from typing import Any
 import filelock
 import jax
 
+from cl_jax.digest import digest
 from cl_jax.errors import UserError
 from cl_jax.report.results import Results
 from cl_jax.report.storage import plain, write_atomically
@@ -33,7 +33,7 @@ def produce(script: str, experiment: dict[str, Any], compute: Callable[[Path], R
 
     experiment = plain({"script": script, **experiment})
     text = json.dumps(experiment, sort_keys=True).encode()
-    folder = Path(flags.OUT.value or f"runs/{script}-{hashlib.sha256(text).hexdigest()[:8]}")
+    folder = Path(flags.OUT.value or f"runs/{script}-{digest(text)[:8]}")
     writes = jax.process_index() == 0
     with claim(folder, experiment) if writes else contextlib.nullcontext():
         if agreed((folder / "results.json").exists()):
@@ -80,14 +80,6 @@ def claim(folder: Path, experiment: dict[str, Any]) -> Iterator[None]:
             if {path.name for path in folder.iterdir()} <= {CLAIM, LOCK}:
                 record.unlink()
             raise
-
-
-def digest(*parts: Any) -> str:
-    """A fingerprint of bytes or contiguous arrays."""
-    fingerprint = hashlib.sha256()
-    for part in parts:
-        fingerprint.update(part)
-    return fingerprint.hexdigest()[:16]
 
 
 def _check_same(record: Path, experiment: dict[str, Any]) -> None:

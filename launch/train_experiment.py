@@ -11,6 +11,7 @@ import numpy as np
 from cl_jax import experiment
 from cl_jax.data import datasets, files, synthetic
 from cl_jax.data.dataset import Dataset
+from cl_jax.digest import digest
 from cl_jax.errors import UserError, unknown
 from cl_jax.inspection import add_transfer, watch_columns
 from cl_jax.report.results import Results, Run
@@ -100,9 +101,12 @@ def execute(
     seeds: Sequence[int],
     folder: Path | None = None,
     reading: Settings | None = None,
-    watch: Watch = watch_columns,
+    watch: Watch | None = None,
 ) -> Results:
-    """Runs that share a model and a schedule share a course, and may share compiled programs."""
+    """Runs that share a model and a schedule share a course, and may share compiled programs.
+
+    With no `watch` of the caller's, it looks inside progressive networks and saves learners.
+    """
     stream = builders.build_stream(dataset, settings)
     course_of = functools.cache(StreamCourse)
     stream_in = functools.cache(lambda name: dataclasses.replace(stream, scenario=name))
@@ -118,9 +122,9 @@ def execute(
     done: dict[int, Run] = {}
     for number, (course, variants) in enumerate(groups.items()):
         saves = folder and folder / "checkpoints" / f"course {number}"
-        watching = watch
-        if folder and settings["stream"] == "split" and not settings["padding"]:
-            watching = learners.keeping(watch, folder, variants, seeds[0], reading)
+        watching = watch or watch_columns
+        if folder and not watch and settings["stream"] == "split" and not settings["padding"]:
+            watching = learners.keeping(watching, folder, [*variants], seeds[0], reading)
         made = experiment.compare(
             course, [*variants.values()], seeds, saves and saves / "test", watching
         )
@@ -140,7 +144,7 @@ def _digest(dataset: Dataset) -> str:
         np.ascontiguousarray(value) if isinstance(value, np.ndarray) else repr(value).encode()
         for value in vars(dataset).values()
     ]
-    return output.digest(*parts)
+    return digest(*parts)
 
 
 def _listing(preset: Preset) -> str:

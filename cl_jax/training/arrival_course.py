@@ -11,7 +11,7 @@ from cl_jax.data.streams import Stream, Task
 from cl_jax.errors import UserError
 from cl_jax.problem import Problem, Variables
 from cl_jax.training import posing
-from cl_jax.training.checkpoint import Arrays, filled, named
+from cl_jax.training.checkpoint import filled
 from cl_jax.training.experience import Experience
 from cl_jax.training.loop import Member, Part, state_shapes
 from cl_jax.training.schedule import Schedule
@@ -74,7 +74,3 @@ class ArrivalCourse(StreamCourse):
             return saved[None]
 
         return jax.tree.map_with_path(checked, like, filled(like, self.experience.state))
-
-
-def lane_state(part: Part, lane: int) -> Arrays:
-    return {name: array[lane] for name, array in named(part.lanes.fetch(part.state)).items()}

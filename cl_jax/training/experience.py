@@ -19,6 +19,7 @@ from cl_jax.training.checkpoint import Arrays
 
 FORMAT = 1
 FILE = "learner.npz"
+MOST_HELD_OUT = 2000  # of each task
 
 
 class Lesson(NamedTuple):
@@ -40,6 +41,11 @@ class Experience:
     x_held: np.ndarray  # each lesson's held-out examples, in turn
     y_held: np.ndarray
     state: Arrays  # one seed's `State`, by path
+
+
+def thinned(rows: np.ndarray) -> np.ndarray:
+    """The held-out rows to keep: at random, since a stride could fall in step with the labels."""
+    return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_HELD_OUT])
 
 
 def write(folder: Path, experience: Experience, recipe: Any, weights: Mapping[str, Any]) -> None:

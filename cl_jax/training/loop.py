@@ -16,6 +16,7 @@ from cl_jax.problem import Problem
 from cl_jax.strategies.base import Strategy
 from cl_jax.strategies.context import Clock
 from cl_jax.training import step
+from cl_jax.training.checkpoint import Arrays, named
 from cl_jax.training.lanes import Lanes, agreed, signature, stack
 from cl_jax.training.state import Setup, State, entropy, init_state, refit, reset_optimizer
 
@@ -31,6 +32,7 @@ class Member:
     seed: int
     strategy: Strategy
     optimizer: Partial
+    variant: int = 0  # the position of its run, among those that are compared
 
 
 class Course(abc.ABC):
@@ -142,6 +144,10 @@ class Part:
             one = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), self.state)
             if signature(state_shapes(setups[0])) != signature(one):
                 self.state = self.lanes.call("train", refit, (self.setup, self.state), seldom=True)
+
+    def lane_state(self, lane: int) -> Arrays:
+        """One lane's state on the host, by path."""
+        return {name: array[lane] for name, array in named(self.lanes.fetch(self.state)).items()}
 
     def predict(self, x: np.ndarray, task: int = 0) -> np.ndarray:
         """Outputs [lanes, rows, outputs] for stored x. Only the task scenario reads `task`."""

@@ -10,18 +10,21 @@ from flax import linen as nn
 from cl_jax.data import order
 from cl_jax.data.batches import Picks
 from cl_jax.data.streams import Stream, Task
+from cl_jax.digest import digest
 from cl_jax.errors import UserError
 from cl_jax.problem import Problem, Variables
 from cl_jax.strategies.base import Strategy
 from cl_jax.strategies.router import with_router
 from cl_jax.training import chunks, posing, routing
-from cl_jax.training.lanes import check_fits, stack
+from cl_jax.training.capacity import check_fits
+from cl_jax.training.lanes import stack
 from cl_jax.training.loop import Course, Log, Part
 from cl_jax.training.schedule import Schedule, Timetable
 from cl_jax.training.state import count_bytes
 from cl_jax.training.stream_log import extras_of
 
-CHUNK_ROWS = 2**16
+CHUNK_ROWS = 2**16  # of one lane
+DEVICE_CHUNK_ROWS = 2**21  # of all lanes on a device
 EVALUATED_ROWS = 256
 PROBED_ROWS = 256
 
@@ -41,6 +44,7 @@ class StreamCourse(Course):
         check_fits("The data set", self.shared_bytes)
         self._on_devices: dict[Any, Any] = {}
         self.tasks = functools.lru_cache(maxsize=32)(stream.tasks)
+        self._scalings: dict[str, Any] = {}
         self._problem = functools.lru_cache(maxsize=2048)(self._pose)
 
     def prepare(self, strategy: Strategy) -> Strategy:
@@ -63,11 +67,17 @@ class StreamCourse(Course):
             data,
             [posing.used_outputs(data, task) for task in tasks],
             posing.count_outputs(data, tasks),
-            posing.fit_scaling(data, tasks[0].train),
+            self._scaling(tasks[0].train),
             modular,
             weights=self.weights,
             precision=self.schedule.precision,
         )
+
+    def _scaling(self, rows: np.ndarray) -> Any:
+        """Fitted once for all seeds whose first task has these rows."""
+        if (key := digest(np.ascontiguousarray(rows))) not in self._scalings:
+            self._scalings[key] = posing.fit_scaling(self.stream.dataset, rows)
+        return self._scalings[key]
 
     def batch_size(self, task: int) -> int:
         return self.timetable.rows(task)
@@ -92,7 +102,7 @@ class StreamCourse(Course):
     def train(self, part: Part, most: int) -> int:
         clock, lanes = part.clock, part.lanes
         rows, form = self.batch_size(clock.task), part.form
-        room = max(1, CHUNK_ROWS // rows)
+        room = max(1, min(CHUNK_ROWS, DEVICE_CHUNK_ROWS // lanes.width) // rows)
         stops = self.schedule.evaluation_steps(clock.steps)
         count = min([most, room, *(stop - clock.step for stop in stops if stop > clock.step)])
         shape = (lanes.size, room, rows if form.reads_stream else 0)

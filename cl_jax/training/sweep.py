@@ -13,8 +13,9 @@ from tqdm import tqdm
 from cl_jax.errors import UserError
 from cl_jax.strategies.chain import label
 from cl_jax.strategies.context import Clock
+from cl_jax.training.capacity import lanes_per_device
 from cl_jax.training.checkpoint import Arrays, Checkpoints, filled, named
-from cl_jax.training.lanes import Lanes, lanes_per_device, signature
+from cl_jax.training.lanes import Lanes, signature
 from cl_jax.training.loop import Course, Member, Part, learn_task, state_shapes
 from cl_jax.training.state import activation_bytes, count_bytes
 
@@ -53,12 +54,8 @@ class Sweep:
         checkpoints: Checkpoints | None = None,
         watch: Watch | None = None,
     ) -> None:
-        self.course, self.members, self.checkpoints, self.watch = (
-            course,
-            members,
-            checkpoints,
-            watch,
-        )
+        self.course, self.members = course, members
+        self.checkpoints, self.watch = checkpoints, watch
         groups = collections.defaultdict(list)
         for position, member in enumerate(members):
             groups[jax.tree.structure((member.strategy, member.optimizer))].append(position)

@@ -11,7 +11,7 @@ from flax import linen as nn
 import cl_jax as cl
 from cl_jax.data import order, synthetic
 from cl_jax.data.dataset import Dataset
-from cl_jax.training import lanes, sweep
+from cl_jax.training import capacity, sweep
 from cl_jax.training.checkpoint import Checkpoints
 
 pytestmark = pytest.mark.usefixtures("exact_products", "hasty")
@@ -30,7 +30,7 @@ def final_weights(run):
 
 
 def test_a_sweep_compiles_once_and_each_seed_equals_itself_alone(compiled, monkeypatch):
-    monkeypatch.setattr(lanes, "CPU_LANES", 2)  # so that the sweep needs several parts
+    monkeypatch.setattr(capacity, "CPU_LANES", 2)  # so that the sweep needs several parts
     model = cl.models.MLP((7,), dropout=0.2, batch_norm=True)
     chains = [cl.chain(cl.Replay(capacity=16), cl.EWC(strength)) for strength in (0, 1.5, 30)]
     options = {"epochs": 2, "batch_size": 16, "watch": weights}
@@ -223,7 +223,7 @@ def test_bfloat16_learns_and_keeps_float32_weights():
     ],
 )
 def test_mistakes_are_refused_before_anything_compiles(change, message, compiled, monkeypatch):
-    monkeypatch.setattr(lanes, "device_bytes", lambda: 2**33)
+    monkeypatch.setattr(capacity, "device_bytes", lambda: 2**33)
     arguments = {"model": MODEL, "strategy": cl.Naive(), "optimizer": SGD, **change}
     with pytest.raises(cl.UserError, match=message):
         cl.run(STREAM, **arguments)
@@ -231,7 +231,7 @@ def test_mistakes_are_refused_before_anything_compiles(change, message, compiled
 
 
 def test_data_too_large_for_the_device_is_refused(monkeypatch):
-    monkeypatch.setattr(lanes, "device_bytes", lambda: 1000)
+    monkeypatch.setattr(capacity, "device_bytes", lambda: 1000)
     with pytest.raises(cl.UserError, match="The data set needs .* The limit is"):
         cl.run(STREAM, MODEL, cl.Naive(), SGD)
 
