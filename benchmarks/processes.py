@@ -17,10 +17,10 @@ class Finished(NamedTuple):
     output: str
 
 
-def timed(command: Sequence[object], cache: str | None = None) -> Finished:
+def timed(command: Sequence[object], cache: Path | None = None) -> Finished:
     """Runs a command to its end. It compiles everything anew, unless it is given a used `cache`."""
     with tempfile.TemporaryDirectory() as empty:
-        env = {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache or empty}
+        env = {**os.environ, "JAX_COMPILATION_CACHE_DIR": str(cache or empty)}
         env["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         start = time.perf_counter()
         with subprocess.Popen([*map(str, command)], env=env, stdout=subprocess.PIPE) as process:
@@ -31,7 +31,7 @@ def timed(command: Sequence[object], cache: str | None = None) -> Finished:
         return Finished(time.perf_counter() - start, usage.ru_maxrss * 1024, output)
 
 
-def launched(script: str, flags: Sequence[str], cache: str | None = None) -> tuple[Finished, list]:
+def launched(script: str, flags: Sequence[str], cache: Path | None = None) -> tuple[Finished, list]:
     """Times `python -m launch.SCRIPT` into a new folder, and gives the runs of its results.json."""
     with tempfile.TemporaryDirectory() as out:
         finished = timed([sys.executable, "-m", f"launch.{script}", *flags, f"--out={out}"], cache)
