@@ -15,9 +15,10 @@ import numpy as np
 import torch
 from avalanche.benchmarks import nc_benchmark
 from avalanche.benchmarks.utils import _make_taskaware_tensor_classification_dataset as tensors
-from avalanche.models import PNN
+from avalanche.models import PNN, MlpVAE
+from avalanche.models.packnet import PackNetModel
 from avalanche.training import supervised
-from avalanche.training.plugins import EvaluationPlugin
+from avalanche.training.plugins import EvaluationPlugin, GenerativeReplayPlugin
 from torch import nn
 
 
@@ -42,12 +43,26 @@ def network(job: dict) -> nn.Module:
     for units in job["hidden"]:
         layers += [nn.Linear(width, units), nn.ReLU()]
         width = units
-    return nn.Sequential(*layers, nn.Linear(width, 10))
+    model = nn.Sequential(*layers, nn.Linear(width, 2 if job["scenario"] == "task" else 10))
+    return PackNetModel(model) if job["strategy"] == "packnet" else model
 
 
 def strategy(job: dict, model: nn.Module) -> supervised.Naive:
     kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[job["optimizer"]]
-    batch = job["batch_size"]
+    batch, epochs = job["batch_size"], job.get("epochs", 1)
+    shared = {"train_mb_size": batch, "train_epochs": epochs, "eval_mb_size": 256}
+    shared["evaluator"] = lambda: EvaluationPlugin(loggers=[])
+    optimizer = kind(model.parameters(), lr=job["learning_rate"], fused=True)
+    if job["strategy"] == "icarl":
+        parts = {"feature_extractor": model[:-1], "classifier": model[-1]}
+        settings = {"memory_size": 500, "buffer_transform": None, "fixed_memory": True}
+        return supervised.ICaRL(**parts, optimizer=optimizer, **settings, **shared)
+    if job["strategy"] == "generative_replay":
+        vae = MlpVAE((1, 28, 28), nhid=2)
+        adam = torch.optim.Adam(vae.parameters(), fused=True)
+        shared["generator_strategy"] = supervised.VAETraining(
+            model=vae, optimizer=adam, plugins=[GenerativeReplayPlugin()], **shared
+        )
     make, settings = {
         "naive": (supervised.Naive, {}),
         "replay": (supervised.Replay, {"mem_size": 500}),
@@ -55,23 +70,20 @@ def strategy(job: dict, model: nn.Module) -> supervised.Naive:
         "derpp": (supervised.DER, {"mem_size": 500, "alpha": 1.0, "beta": 0.5}),
         "er_ace": (supervised.ER_ACE, {"mem_size": 500, "batch_size_mem": batch}),
         "agem": (supervised.AGEM, {"patterns_per_exp": 100, "sample_size": batch}),
-        "gdumb": (supervised.GDumb, {"mem_size": 500}),
+        # As many rows as a task has, which is what ours trains on.
+        "gdumb": (supervised.GDumb, {"mem_size": 500, "train_epochs": 24 * epochs}),
         "ewc": (supervised.EWC, {"ewc_lambda": 1.0}),
         "online_ewc": (supervised.EWC, {"ewc_lambda": 1.0, "mode": "online", "decay_factor": 1.0}),
         "si": (supervised.SynapticIntelligence, {"si_lambda": 0.1, "eps": 0.1}),
         "mas": (supervised.MAS, {"lambda_reg": 0.1}),
         "lwf": (supervised.LwF, {"alpha": 1.0, "temperature": 2.0}),
+        "joint": (supervised.JointTraining, {}),
+        "generative_replay": (supervised.GenerativeReplay, {}),
         "progressive": (supervised.PNNStrategy, {}),
+        "packnet": (supervised.PackNet, {"post_prune_epochs": 1, "prune_proportion": 0.75}),
     }[job["strategy"]]
-    return make(
-        model=model,
-        optimizer=kind(model.parameters(), lr=job["learning_rate"], fused=True),
-        criterion=nn.CrossEntropyLoss(),
-        train_mb_size=batch,
-        train_epochs=job.get("epochs", 1),
-        evaluator=EvaluationPlugin(loggers=[]),
-        **settings,
-    )
+    criterion = nn.CrossEntropyLoss()
+    return make(model=model, optimizer=optimizer, criterion=criterion, **shared | settings)
 
 
 def main(job: dict) -> None:
@@ -97,14 +109,14 @@ def main(job: dict) -> None:
 
     for seed in job["seeds"]:
         torch.manual_seed(seed)
-        model = network(job)
-        learner = strategy(job, model)
-        final = score(model, 0)
-        for task, experience in enumerate(benchmark.train_stream):
+        learner = strategy(job, network(job))
+        stream = benchmark.train_stream
+        final = score(learner.model.train(), 0)
+        for task, experience in enumerate([stream] if job["strategy"] == "joint" else stream):
             start = time.perf_counter()
             learner.train(experience, num_workers=0, pin_memory=False)
             seconds += time.perf_counter() - start
-            final = score(model, task + 1)
+            final = score(learner.model.eval(), task + 1)
         scores.append(final)
     print(json.dumps({"train": seconds, "scores": scores}))
 

@@ -29,11 +29,13 @@ WORK = {
     "large": (LARGE, CORES, 3),
     "cnn": (CNN, CORES, 1),
 }
-# These pass over the data once more in each task, so they take the paper's 2,000 steps a task.
+# Those that pass over the data once more in each task take the paper's 2,000 steps a task.
 LONG_ON_LARGE = dict.fromkeys(("ewc", "online_ewc", "mas"), 21)
+PACKNET_EPOCHS = 3  # Avalanche prunes only between epochs, and a third of the steps come after.
 # Our settings for the work that Avalanche does in `avalanche_peer`.
 SHARED = {
     "naive": [],
+    "joint": [],
     "replay": [],
     "der": ["der.rows=0", "der.alpha=1"],
     "derpp": ["derpp.alpha=1", "derpp.beta=0.5"],
@@ -44,7 +46,15 @@ SHARED = {
     "online_ewc": ["online_ewc.strength=2"],
     "si": ["si.strength=0.1", "si.damping=0.1"],
     "mas": ["mas.strength=0.1"],
+    "gdumb": [],
+    "icarl": ["icarl.capacity=500"],
+    "packnet": ["scenario=task"],
+    "progressive": ["scenario=task"],
+    # As many weights as Avalanche's VAE: 0.7 million.
+    "generative_replay": ["generative_replay.hidden=320", "generative_replay.latent=2"],
 }
+# Avalanche's progressive network has no convolutions, and its VAE is no small network.
+LEFT_OUT = {"cnn": {"progressive"}} | {work: {"generative_replay"} for work in ("small", "alone")}
 
 
 def ours(job: dict, seeds: int, data_dir: Path) -> tuple[float, float, float, float]:
@@ -88,14 +98,11 @@ def main() -> None:
     print("| work | strategy | training, s a seed: ours / Avalanche | ratio ", end="")
     print("| process, s: ours (compiling) / Avalanche | ratio | accuracy, % |")
     print("|---|---|---:|---:|---:|---:|---:|")
-    for strategy in options.strategies or SHARED:
-        long = LONG_ON_LARGE if options.work == "large" else {}
-        job = {
-            **base,
-            "strategy": strategy,
-            "scenario": "class",
-            "epochs": long.get(strategy, epochs),
-        }
+    own_epochs = {"packnet": PACKNET_EPOCHS} | (LONG_ON_LARGE if options.work == "large" else {})
+    every = [name for name in SHARED if name not in LEFT_OUT.get(options.work, ())]
+    for strategy in options.strategies or every:
+        job = {**base, "strategy": strategy, "epochs": own_epochs.get(strategy, epochs)}
+        job["scenario"] = "task" if "scenario=task" in SHARED[strategy] else "class"
         job["folder"] = str(options.data_dir / "mnist")
         train, process, score, compiling = ours(job, seeds, options.data_dir)
         their_train, their_process, their_score = avalanche(job, seeds, options.peer)
