@@ -3,8 +3,6 @@
 import dataclasses
 import numbers
 import os
-import warnings
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,8 +13,8 @@ from flax import linen as nn
 from cl_jax.data import streams
 from cl_jax.errors import UserError, unknown
 from cl_jax.problem import Variables
+from cl_jax.report.choice import mark_best
 from cl_jax.report.results import Results, Run
-from cl_jax.report.scores import SCORES
 from cl_jax.strategies.base import Strategy
 from cl_jax.strategies.chain import by_name
 from cl_jax.strategies.settings import check_number
@@ -129,27 +127,6 @@ def validate(
     seeds = runs[0].seeds[:VALIDATION_SEEDS]
     for own, trial in zip(runs, compare(held_out, variants, seeds, checkpoints), strict=True):
         own.extras["validation"] = float(trial.matrix[:, -1].mean())
-
-
-def mark_best(runs: Sequence[Run], metric: str) -> None:
-    """Marks the best validated run of each name, and warns if that is at the grid's edge."""
-    sign = 1 if SCORES[metric].higher_is_better else -1
-    rivals = defaultdict(list)
-    for one in runs:
-        if np.isfinite(one.extras.get("validation", np.nan)):
-            rivals[one.name].append(one)
-    for name, group in rivals.items():
-        best = max(group, key=lambda one: sign * one.extras["validation"])
-        for one in group:
-            one.extras["chosen"] = one is best
-        for setting, value in best.settings.items():
-            tried = {one.settings.get(setting) for one in runs if one.name == name}
-            ordered = len(tried) > 1 and all(type(one) in (int, float) for one in tried)
-            if ordered and value in (min(tried), max(tried)):  # type: ignore[type-var]
-                warnings.warn(
-                    f"The best {setting} for '{name}', {value:g}, is at the edge of the grid.",
-                    stacklevel=3,
-                )
 
 
 def _list_seeds(seeds: int | Sequence[int], variants: int) -> list[int]:

@@ -14,6 +14,7 @@ from cl_jax.data.dataset import Dataset
 from cl_jax.digest import digest
 from cl_jax.errors import UserError, unknown
 from cl_jax.inspection import add_transfer, watch_columns
+from cl_jax.report.choice import mark_best
 from cl_jax.report.results import Results, Run
 from cl_jax.strategies.augment import Augment
 from cl_jax.strategies.base import Strategy
@@ -133,7 +134,7 @@ def execute(
             pairs = [variants[at] for at in swept], [done[at] for at in swept]
             experiment.validate(course, *pairs, saves and saves / "validation")
     ordered = [done[at] for at in range(len(runs))]
-    experiment.mark_best(ordered, stream.metric)
+    mark_best(ordered, stream.metric)
     results = Results(stream.metric, list(stream.names), ordered)
     add_transfer(results)
     return results
