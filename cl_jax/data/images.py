@@ -13,7 +13,10 @@ from cl_jax.data.arrays import check_size
 from cl_jax.data.naming import labels_from_text, natural_order
 from cl_jax.errors import UserError
 
-SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+SUFFIXES = (
+    *(".bmp", ".gif", ".jfif", ".jpeg", ".jpg"),
+    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+)
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")

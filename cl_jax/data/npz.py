@@ -15,6 +15,9 @@ from cl_jax.errors import UserError
 
 KEYS = ("x_train", "y_train", "x_test", "y_test", "task_train", "task_test")
 
+# zipfile raises RuntimeError for an entry that seems encrypted, or packed by an unknown method.
+_DAMAGE = (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+
 
 def read_examples(path: Path) -> dict[str, np.ndarray]:
     """The arguments of `from_arrays`. Other arrays in the file are not read."""
@@ -71,5 +74,5 @@ def _readable() -> Iterator[None]:
         yield
     except UserError:
         raise
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
+    except _DAMAGE as error:
         raise UserError(f"It is damaged, or was not saved by NumPy ({error}).") from error

@@ -63,6 +63,15 @@ def test_a_bad_npz_is_refused_by_name(tmp_path, content, message):
         files.read(tmp_path / "a.npz")
 
 
+def test_an_npz_that_zipfile_cannot_unpack_is_refused(tmp_path):
+    np.savez(path := tmp_path / "a.npz", x_train=IMAGES, y_train=LABELS)
+    content = bytearray(path.read_bytes())
+    content[content.rindex(b"PK\1\2") + 10] = 9  # The method is Deflate64, as from Windows.
+    path.write_bytes(content)
+    with pytest.raises(UserError, match="not saved by NumPy.*compression method"):
+        files.read(path)
+
+
 def test_size_is_checked_before_anything_is_allocated(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
         for name in ("x_train.npy", "y_train.npy"):
