@@ -1,15 +1,15 @@
 """Environment steps a second for each seed, beside Stable-Baselines3's PPO on MinAtar Breakout.
 
-    python benchmarks/rl_speed.py PYTHON_WITH_SB3
+    python -m benchmarks.rl_speed PYTHON_WITH_SB3
 
 Both train one seed a core at the same time, with the same network and settings. SB3 has one
 single-threaded process a core, its quickest mode. Start-up is left out for both, and compiling is
 shown apart. SB3 takes fewer steps, since its rate does not change with their number.
 """
 
+import argparse
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -32,7 +32,10 @@ def peer_rate(python: str, settings: dict, cores: int) -> tuple[float, int]:
     peers = [
         subprocess.Popen([*command, str(seed)], stdout=subprocess.PIPE) for seed in range(cores)
     ]
-    reports = [json.loads(peer.communicate()[0].splitlines()[-1]) for peer in peers]
+    printed = [peer.communicate()[0] for peer in peers]
+    if any(peer.returncode for peer in peers):
+        raise SystemExit(f"{python} could not run sb3_peer.py, which says what to install.")
+    reports = [json.loads(text.splitlines()[-1]) for text in printed]
     return sum(one["steps"] / one["seconds"] for one in reports) / cores, reports[0]["parameters"]
 
 
@@ -53,4 +56,6 @@ def main(python: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python", help="an interpreter that has stable-baselines3 and minatar")
+    main(parser.parse_args().python)

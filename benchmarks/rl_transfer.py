@@ -1,6 +1,6 @@
 """Prints the transfer table of docs/rl.md from the --out folders of `cl-rl`.
 
-    python benchmarks/rl_transfer.py runs/catch_soup runs/breakout_soup runs/minatar runs/maze
+    python -m benchmarks.rl_transfer runs/catch_soup runs/breakout_soup runs/minatar runs/maze
 
 For a sweep over learning_rate it prints each method's best rate instead.
 """

@@ -60,15 +60,12 @@ def main(settings: dict, seed: int) -> None:
         },
         seed=seed,
         device="cpu",
-        stats_window_size=500,
     )
     start = time.perf_counter()
     agent.learn(settings["steps"])
     seconds = time.perf_counter() - start
-    returns = [episode["r"] for episode in agent.ep_info_buffer]
     parameters = sum(part.numel() for part in agent.policy.parameters())
-    report = {"steps": agent.num_timesteps, "seconds": seconds, "parameters": parameters}
-    print(json.dumps({**report, "return": float(np.mean(returns))}))
+    print(json.dumps({"steps": agent.num_timesteps, "seconds": seconds, "parameters": parameters}))
 
 
 if __name__ == "__main__":

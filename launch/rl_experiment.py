@@ -12,9 +12,11 @@ from cl_jax.experiment import Variant
 from cl_jax.report.results import Results
 from cl_jax.rl import experiment, maze, tasks, views
 from cl_jax.rl.agent import Agent
-from cl_jax.rl.course import GameCourse, adam
+from cl_jax.rl.course import GameCourse
+from cl_jax.rl.optimizer import adam
 from cl_jax.rl.ppo import PPO
 from cl_jax.rl.schedule import Schedule
+from cl_jax.rl.targets import SCRATCH
 
 from . import builders, choices, flags, output
 from .choices import Choice, Settings
@@ -46,7 +48,8 @@ def listing() -> str:
     return "\n".join(lines)
 
 
-def conduct(games: list[str] | None, branch: bool | None) -> Results:
+def conduct(games: list[str] | None, branch: bool | None) -> None:
+    """Runs the preset as the flags change it, and saves and prints its results."""
     title, preset = chosen_preset()
     if games is not None:
         # A preset lends its settings, but not the rates that were tuned on its own games.
@@ -59,35 +62,37 @@ def conduct(games: list[str] | None, branch: bool | None) -> Results:
     trials, seeds = plan(preset, runs), flags.seeds(preset.seeds)
 
     def compute(folder: Path) -> Results:
-        done = [
-            (
-                course,
-                experiment.compare(course, variants, seeds, folder / "checkpoints" / f"course{at}"),
-            )
-            for at, (course, variants) in enumerate(trials)
-        ]
+        done = []
+        for at, (course, variants) in enumerate(trials):
+            saves = folder / "checkpoints" / f"course{at}"
+            done.append((course, experiment.compare(course, variants, seeds, saves)))
         results = experiment.present(done)
         results.title = f"Reinforcement learning: {title}"
         return results
 
-    own = [link for one in runs for link in one.strategy.links]
+    links = [link for one in runs for link in one.strategy.links]
     identity = {
         "games": preset.games,
         "branch": preset.branching,
         "seeds": seeds,
         "settings": {key: v for key, v in runs[-1].settings.items() if key not in runs[-1].own},
         "runs": [[one.name, one.strategy.settings() | one.own] for one in runs],
-        "sources": choices.source_digests([*own, *(course.model for course, _ in trials)]),
+        "sources": choices.source_digests([*links, *(course.model for course, _ in trials)]),
     }
-    return output.produce("rl", identity, compute)
+    output.produce("rl", identity, compute)
 
 
 def choose(preset: Preset, names: list[str], sets: list[str], sweeps: list[str]) -> list[Choice]:
     """Where there is a target, training from scratch is among the runs."""
-    if names and len(preset.games) > 1 and experiment.SCRATCH not in names:
-        names = [experiment.SCRATCH, *names]
+    if names and len(preset.games) > 1 and SCRATCH not in names:
+        names = [SCRATCH, *names]
     rates = {name: {"learning_rate": rate} for name, rate in preset.rates.items()}
-    return choices.choose(names, {**DEFAULTS, **preset.settings}, rates, sets, sweeps)
+    runs = choices.choose(names, {**DEFAULTS, **preset.settings}, rates, sets, sweeps)
+    if all(one.settings["model"] != "agent" for one in runs):
+        for name in (text.partition("=")[0].strip() for text in (*sets, *sweeps)):
+            if name.startswith("model."):
+                raise UserError(f"{name} would change nothing: it is a setting of model=agent.")
+    return runs
 
 
 def plan(preset: Preset, runs: list[Choice]) -> list[tuple[GameCourse, list[Variant]]]:
@@ -100,14 +105,16 @@ def plan(preset: Preset, runs: list[Choice]) -> list[tuple[GameCourse, list[Vari
     trials = [(_course(preset, dict(shared)), group) for shared, group in groups.items()]
     for course, variants in trials:
         for variant in variants:
-            course.prepare(variant.strategy)
+            course.prepare(variant.strategy)  # Refuses before any run starts.
     return trials
 
 
 def _course(preset: Preset, settings: Settings) -> GameCourse:
     games = (settings["source"], *preset.games[1:]) if settings["source"] else preset.games
-    branching = preset.branching and games
-    curriculum = tasks.branches(games[0], games[1:]) if branching else tasks.sequence(games)
+    if preset.branching and games:
+        curriculum = tasks.branches(games[0], games[1:])
+    else:
+        curriculum = tasks.sequence(games)
     schedule = Schedule(
         **{field.name: settings[field.name] for field in dataclasses.fields(Schedule)}
     )

@@ -7,7 +7,7 @@ from typing import Any
 from cl_jax.rl.maze import LEVELS
 from cl_jax.rl.ppo import PPO
 from cl_jax.rl.schedule import Schedule
-from cl_jax.rl.views import VARIANTS
+from cl_jax.rl.tasks import soup_names
 
 METHODS = ("separate", "head_only", "naive", "random_column", "progressive")
 DEFAULTS: dict[str, Any] = {
@@ -41,15 +41,11 @@ def _rates(*rates: float) -> dict[str, float]:
     return dict(zip(METHODS, rates, strict=True))
 
 
-def _soup(game: str) -> tuple[str, ...]:
-    return tuple(f"{game}:{variant}" for variant in VARIANTS)
-
-
 _SOURCE = {"first_learning_rate": 2e-3}
 PRESETS = {
     "catch_soup": Preset(
         "Catch, then its noisy, whitened, inverted and mirrored variants",
-        _soup("Catch-bsuite"),
+        soup_names("Catch-bsuite"),
         True,
         {**_SOURCE, "first_steps": 40_960, "steps": 20_480, "episodes": 256},
         _rates(16e-3, 32e-3, 2e-3, 8e-3, 4e-3),
@@ -57,7 +53,7 @@ PRESETS = {
     ),
     "breakout_soup": Preset(
         "MinAtar Breakout, then the same variants",
-        _soup("Breakout-MinAtar"),
+        soup_names("Breakout-MinAtar"),
         True,
         {
             **_SOURCE,
@@ -74,8 +70,12 @@ PRESETS = {
         False,
         {
             **_SOURCE,
-            **{"steps": 102_400, "episodes": 32, "model.hidden": (64,)},
-            **{"model.channels": (16, 16), "model.kernels": (4, 2), "model.strides": (2, 1)},
+            "steps": 102_400,
+            "episodes": 32,
+            "model.hidden": (64,),
+            "model.channels": (16, 16),
+            "model.kernels": (4, 2),
+            "model.strides": (2, 1),
         },
         _rates(9e-3, 9e-3, 3e-3, 9e-3, 9e-3),
     ),
@@ -91,10 +91,18 @@ PRESETS = {
         ("atari/pong", "atari/breakout", "atari/seaquest"),
         False,
         {
-            **{"steps": 10_000_000, "environments": 8, "horizon": 128, "episodes": 10},
-            **{"epochs": 4, "minibatches": 4, "ppo.clip": 0.1, "sensitivity": False},
-            **{"learning_rate": 2.5e-4, "model.hidden": (256,)},
-            **{"model.channels": (12, 12, 12), "model.kernels": (8, 4, 3)},
+            "steps": 10_000_000,
+            "environments": 8,
+            "horizon": 128,
+            "episodes": 10,
+            "epochs": 4,
+            "minibatches": 4,
+            "ppo.clip": 0.1,
+            "sensitivity": False,
+            "learning_rate": 2.5e-4,
+            "model.hidden": (256,),
+            "model.channels": (12, 12, 12),
+            "model.kernels": (8, 4, 3),
             "model.strides": (4, 2, 1),
         },
         strategies=("naive", "progressive"),
@@ -105,7 +113,11 @@ PRESETS = {
         ("Breakout-MinAtar",),
         False,
         {
-            **{"steps": 499_712, "environments": 64, "horizon": 64, "epochs": 4, "minibatches": 8},
+            "steps": 499_712,
+            "environments": 64,
+            "horizon": 64,
+            "epochs": 4,
+            "minibatches": 8,
             "learning_rate": 5e-3,
         },
         strategies=("naive",),

@@ -1,51 +1,27 @@
 """The course of a curriculum of games: what the host does between chunks."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
 from flax import linen as nn
-from jax.tree_util import Partial
 
 from cl_jax.data.scaling import Scaler
 from cl_jax.errors import UserError
 from cl_jax.problem import Problem, with_outputs
 from cl_jax.rl import programs
 from cl_jax.rl.game import observation_of
+from cl_jax.rl.optimizer import for_first_task
 from cl_jax.rl.ppo import PPO, Targets
 from cl_jax.rl.schedule import Schedule
 from cl_jax.rl.tasks import Curriculum
 from cl_jax.strategies.base import Strategy
 from cl_jax.strategies.progressive import Progressive
-from cl_jax.strategies.settings import check_number, check_settings
-from cl_jax.training.lanes import check_fits
+from cl_jax.strategies.settings import check_settings
+from cl_jax.training.capacity import check_fits
 from cl_jax.training.loop import Course, Log, Member, Part, state_shapes
 from cl_jax.training.posing import count_units
 from cl_jax.training.state import Setup, State, count_bytes
-
-
-def adam(
-    learning_rate: float, first_learning_rate: float = 0.0, gradient_norm: float = 0.5
-) -> Partial:
-    """Adam on clipped gradients. A rate for the first task gives all methods the same source."""
-    numbers = {
-        "learning_rate": learning_rate,
-        "first_learning_rate": first_learning_rate or learning_rate,
-        "gradient_norm": gradient_norm,
-    }
-    for name, value in numbers.items():
-        check_number(name, value, 1e-12)
-    return Partial(_clipped_adam, **numbers)
-
-
-def _clipped_adam(
-    learning_rate: Any, first_learning_rate: Any, gradient_norm: Any
-) -> optax.GradientTransformation:
-    return optax.chain(
-        optax.clip_by_global_norm(gradient_norm), optax.adam(learning_rate, eps=1e-5)
-    )
 
 
 class Carry(NamedTuple):
@@ -69,16 +45,16 @@ class GameCourse(Course):
         x, outputs = observation_of(game), game.actions + 1
         check_fits("A rollout", max(schedule.rows, schedule.episodes) * count_bytes(x))
         model, pixels = with_outputs(model, outputs), x.dtype == np.uint8
-        if (given := count_units(model, x, pixels)) != outputs:
-            raise UserError(
-                f"The model gives {given} outputs, and needs {outputs}: one for each action, then "
-                "the value. Give it a field `outputs: int | None = None`, which is then filled in."
-            )
         y = Targets(*(jax.ShapeDtypeStruct((), kind) for kind in ("int32", *["float32"] * 3)))
         labels = np.tile(np.arange(outputs, dtype=np.int32), (curriculum.depth, 1))
         scaler = Scaler(scale=np.float32(255)) if pixels else None
         objective = jax.tree.map(np.float32, objective)
         self._problem = Problem(model, "task", x, y, outputs, objective, labels, scaler=scaler)
+        if (given := count_units(self._problem.bare())) != outputs:
+            raise UserError(
+                f"The model gives {given} outputs, and needs {outputs}: one for each action, then "
+                "the value. Give it a field `outputs: int | None = None`, which is then filled in."
+            )
 
     def prepare(self, strategy: Strategy) -> Strategy:
         for link in strategy.links:
@@ -104,11 +80,7 @@ class GameCourse(Course):
 
     def setup(self, member: Member, task: int, phase: int) -> Setup:
         setup = super().setup(member, task, phase)
-        numbers = setup.optimizer.keywords
-        if task > 0 or "first_learning_rate" not in numbers:
-            return setup
-        numbers = {**numbers, "learning_rate": numbers["first_learning_rate"]}
-        return setup.replace(optimizer=Partial(setup.optimizer.func, **numbers))
+        return setup if task else setup.replace(optimizer=for_first_task(setup.optimizer))
 
     def arena(self, task: int) -> programs.Arena:
         game, position = self.curriculum.tasks[task].game, self.curriculum.position(task)
@@ -121,7 +93,8 @@ class GameCourse(Course):
                 fork = state_shapes(self.setup(part.members[0], 1, 0))
             else:
                 fork = part.state if part.carry.fork is None else part.carry.fork
-                part.state = part.state if part.clock.phase else fork
+                if part.clock.phase == 0:
+                    part.state = fork
         shared = (self.arena(task), part.traced_clock)
         each = (part.setup.entropy,)
         return Carry(part.lanes.call("train", programs.begin, each, shared, seldom=True), fork)
@@ -150,19 +123,20 @@ class GameCourse(Course):
         """Also logs what the report shows of the task just learned. Other branches are NaN."""
         learned = None if part.carry is None else part.clock.task
         scores = np.full((part.lanes.size, len(self.names)), np.nan)
-        on_branch = self.curriculum.branching and learned
-        for task in (0, part.clock.task) if on_branch else range(len(self.names)):
+        target = part.clock.task  # or 0, before the first of them
+        on_branch = self.curriculum.branching and target > 0
+        for task in (0, target) if on_branch else range(len(self.names)):
             each, shared = (part.setup, part.state), (self.arena(task),)
             played = part.lanes.call("evaluate", programs.evaluate, each, shared)
             scores[:, task], actions = part.lanes.fetch(played)
             if task == learned:
                 part.record("actions", actions[:, None].astype(np.int16))
         has_columns = any(isinstance(link, Progressive) for link in part.form.links)
-        if learned and has_columns and self.schedule.sensitivity:
-            arena = self.arena(learned).replace(fixed=self.curriculum.position(learned))
+        if target > 0 and has_columns and self.schedule.sensitivity:
+            arena = self.arena(target).replace(static_position=self.curriculum.position(target))
             probed = (part.setup, part.state, part.carry.progress.players)
             shares = part.lanes.call("evaluate", programs.sensitivities, probed, (arena,))
-            part.record(f"sensitivity/{learned}", part.lanes.fetch(shares)[:, None])
+            part.record(f"sensitivity/{target}", part.lanes.fetch(shares)[:, None])
         return scores
 
     def extras(self, log: Log) -> dict[str, Any]:
@@ -172,7 +146,7 @@ class GameCourse(Course):
             rollouts, returns, episodes = np.moveaxis(log[f"tally/{task}"].sum(1, float), -1, 0)
             taken = rollouts[0] > 0
             steps.append(rollouts[0, taken].astype(int) * self.schedule.rows)
-            scores.append(_held(returns[:, taken], episodes[:, taken]))
+            scores.append(_mean_returns(returns[:, taken], episodes[:, taken]))
         extras = {
             "stage_steps": np.cumsum([own.sum() for own in steps]),
             "training_curve": {"steps": np.concatenate(steps).cumsum(), "score": np.hstack(scores)},
@@ -184,9 +158,9 @@ class GameCourse(Course):
         return extras
 
 
-def _held(returns: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+def _mean_returns(returns: np.ndarray, episodes: np.ndarray) -> np.ndarray:
     """Means [seed, point]. Where no episode ended it is the last mean, or else the first."""
     known = episodes > 0
     latest = np.maximum.accumulate(known * np.arange(known.shape[1]), axis=1)
     source = np.maximum(latest, known.argmax(1)[:, None])
-    return np.take_along_axis(returns / np.where(known, episodes, math.nan), source, 1)
+    return np.take_along_axis(returns / np.where(known, episodes, np.nan), source, 1)

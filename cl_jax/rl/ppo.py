@@ -44,6 +44,7 @@ class PPO(Objective):
         return self.value_weight * error - gain - self.entropy_weight * entropy
 
     def score(self, outputs: jax.Array, y: Targets) -> jax.Array:
+        """Only for the train step's report. Agents are scored by play."""
         return y.value
 
     def divergence(self, outputs: jax.Array, teacher: jax.Array, temperature: Any) -> jax.Array:

@@ -29,7 +29,8 @@ class Arena(struct.PyTreeNode):
     index: Any  # in the curriculum
     position: Any  # the task's number, for the strategy
     schedule: Schedule = struct.field(pytree_node=False)
-    fixed: int | None = struct.field(pytree_node=False, default=None)  # `position`, where needed
+    # Only for what cannot trace `position`, since each value compiles anew.
+    static_position: int | None = struct.field(pytree_node=False, default=None)
 
     def key(self, entropy: jax.Array, purpose: str, clock: Clock) -> jax.Array:
         """Targets share a position, so their keys go by index."""
@@ -75,7 +76,9 @@ def train(
 
         def update(state: State, turn: tuple[jax.Array, jax.Array]) -> tuple[State, None]:
             number, picked = turn
-            x, y = jax.tree.map(lambda a: a.at[picked].get(mode="promise_in_bounds"), rows[:2])
+            x, y = jax.tree.map(
+                lambda array: array.at[picked].get(mode="promise_in_bounds"), (rows.x, rows.y)
+            )
             centred = y.advantage - y.advantage.mean()
             y = y._replace(advantage=centred * jax.lax.rsqrt(jnp.square(centred).mean() + 1e-12))
             batch = Batch(x, y, jnp.full(len(x), arena.position), jnp.ones(len(x)))
@@ -86,14 +89,18 @@ def train(
 
         state, _ = jax.lax.scan(update, state, (jnp.arange(updates), order.reshape(updates, -1)))
         point = (span[0] + now.step) * CURVE_POINTS // span[1]
-        return state, Progress(players, curve.at[point].add(jnp.stack([1, *rows[2:]])))
+        tally = jnp.stack([1, rows.returns, rows.episodes])
+        return state, Progress(players, curve.at[point].add(tally))
 
     return jax.lax.fori_loop(0, count, one, carry)
 
 
 def shuffles(key: jax.Array, count: int, size: int) -> jax.Array:
-    """Permutations [count, size]. Each index rides in the low bits of a random number, since
-    one array sorts several times faster than a pair of them."""
+    """Permutations [count, size].
+
+    Each index rides in the low bits of a random number, since one array sorts several times faster
+    than a pair of them.
+    """
     low = jnp.uint32(2 ** (size - 1).bit_length() - 1)
     tagged = (jax.random.bits(key, (count, size)) & ~low) | jnp.arange(size, dtype=jnp.uint32)
     return (jax.lax.sort(tagged, is_stable=False) & low).astype(jnp.int32)
@@ -124,8 +131,8 @@ def replay(entropy: jax.Array, actions: jax.Array, arena: Arena) -> tuple[jax.Ar
 
 def sensitivities(setup: Setup, state: State, players: Players, arena: Arena) -> jax.Array:
     """AFS and APS [2, layer, column] of a progressive network, over its own states."""
-    assert arena.fixed is not None
-    ctx, task = context(setup, state, Clock(arena.position)), arena.fixed
+    assert arena.static_position is not None
+    ctx, task = context(setup, state, Clock(arena.position)), arena.static_position
     x = _sample(setup, state, arena, players, arena.key(setup.entropy, "probe", Clock())).x
 
     def score(model: rollout.NoisyPolicy, key: jax.Array) -> jax.Array:

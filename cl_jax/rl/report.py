@@ -66,12 +66,8 @@ def _by_source(entries: list[Entry]) -> list[tuple[str, list[str], list[Run]]]:
     names = dict.fromkeys(entry.run.name for entry in entries)
     groups = [[entry for entry in entries if entry.run.name == name] for name in names]
     return [
-        (
-            f"of {own[0].run.name}, by source",
-            _short([e.setting_values for e in own]),
-            [e.run for e in own],
-        )
-        for own in groups
+        (f"of {name}, by source", _short([e.setting_values for e in own]), [e.run for e in own])
+        for name, own in zip(names, groups, strict=True)
     ]
 
 
@@ -83,13 +79,12 @@ def _short(names: list[str]) -> list[str]:
 
 def _sensitivities(curriculum: Curriculum, entries: list[Entry]) -> list[Section]:
     found: list[Section] = []
-    for entry in sorted(entries, key=lambda entry: RandomColumn.name in entry.run.name):
+    targets = _short(curriculum.names[1:])
+    for entry in sorted(entries, key=_is_control):
         if "afs" not in entry.run.extras:
             continue
-        blocks = []
-        targets = _short(curriculum.names[1:])
+        blocks, first = [], "random" if _is_control(entry) else "source"
         for at, target in enumerate(targets):
-            first = "random" if RandomColumn.name in entry.run.name else "source"
             for measure in "afs", "aps":
                 shares = _mean(entry.run, entry.run.extras[measure][at])
                 layers = [f"layer {number + 1}" for number in range(len(shares))]
@@ -103,6 +98,11 @@ def _sensitivities(curriculum: Curriculum, entries: list[Entry]) -> list[Section
         )
         found.append(Section(f"Which columns {entry.label} uses", text, blocks, folded=bool(found)))
     return found
+
+
+def _is_control(entry: Entry) -> bool:
+    """By its settings, since a run may have any name."""
+    return any(name.startswith(f"{RandomColumn.name}.") for name in entry.run.settings)
 
 
 def films(course: GameCourse, runs: list[Run]) -> Section:

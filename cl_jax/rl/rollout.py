@@ -12,7 +12,8 @@ from cl_jax.rl.ppo import PPO, Targets, log_probability, logits, value
 Policy = Callable[[jax.Array], jax.Array]  # observations [rows, ...] -> outputs [rows, actions + 1]
 NoisyPolicy = Callable[[jax.Array, jax.Array], jax.Array]  # the same, given a key too
 
-FRAMES, FILMED = 100, 6
+FRAMES = 100  # of a film
+FILMED = 6  # the episodes that it is cut from
 
 
 class Players(NamedTuple):
@@ -41,7 +42,10 @@ def start(game: Game, key: jax.Array, players: int) -> Players:
 
 
 def _chances(key: jax.Array, shape: tuple[int, ...], actions: int) -> tuple[jax.Array, ...]:
-    """Gumbel noise for the actions, and keys for the steps and resets, from one hash."""
+    """Gumbel noise [*shape, actions], then keys [*shape] for steps and for resets.
+
+    All are cut from one draw, since each further hash costs time to compile and to run.
+    """
     bits = jax.random.bits(key, (*shape, actions + 4))
     uniform = ((bits[..., 4:] >> 9).astype(jnp.float32) + 0.5) / 2**23
     keys = (jax.random.wrap_key_data(bits[..., at : at + 2], impl="threefry2x32") for at in (0, 2))
@@ -72,7 +76,10 @@ def _restart(
 def collect(
     game: Game, policy: Policy, objective: PPO, players: Players, key: jax.Array, horizon: int
 ) -> tuple[Players, Rollout]:
-    """`horizon` steps of each player, who starts a new episode whenever one ends."""
+    """`horizon` steps of each player, who starts a new episode whenever one ends.
+
+    The rows come with their advantages, and are ordered by time and then by player.
+    """
     observe = jax.vmap(game.observe)
 
     def step(carry: tuple[Players, Starts], chances: tuple[jax.Array, ...]) -> tuple[Any, Any]:

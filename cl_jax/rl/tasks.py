@@ -1,7 +1,7 @@
 """Games as tasks, and the order in which they are learned."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from cl_jax.errors import UserError
@@ -81,7 +81,7 @@ class Curriculum:
 
 def sequence(tasks: Sequence[Any]) -> Curriculum:
     """One agent learns these in turn."""
-    if isinstance(tasks, str) or not 1 <= len(tasks) <= MAX_TASKS:
+    if not _is_list(tasks) or not 1 <= len(tasks) <= MAX_TASKS:
         raise UserError(f"Give a list of 1 to {MAX_TASKS} tasks.")
     made = [as_task(given) for given in tasks]
     games = views.alike([task.game for task in made])
@@ -90,12 +90,20 @@ def sequence(tasks: Sequence[Any]) -> Curriculum:
 
 def branches(source: Any, targets: Sequence[Any]) -> Curriculum:
     """A two-task sequence for each target. The source is trained once."""
-    if isinstance(targets, str) or not targets:
+    if not _is_list(targets) or not targets:
         raise UserError("Give a list of targets, with at least one.")
     return Curriculum(sequence([source, *targets]).tasks, branching=True)
 
 
 def soup(name: str) -> Curriculum:
     """A game, and each of its variants as a target."""
-    source, *targets = (f"{name}:{variant}" for variant in views.VARIANTS)
+    source, *targets = soup_names(name)
     return branches(source, targets)
+
+
+def soup_names(name: str) -> tuple[str, ...]:
+    return tuple(f"{name}:{variant}" for variant in views.VARIANTS)
+
+
+def _is_list(given: Any) -> bool:
+    return isinstance(given, Collection) and not isinstance(given, str)

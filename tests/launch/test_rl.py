@@ -82,6 +82,7 @@ def test_the_list_shows_presets_and_settings(capsys):
         (["--set=learning_rate=-1"], "learning_rate must be"),
         (["--set=model.channels=8"], "one value for each convolution"),
         (["--set=model=cnn"], "module:name"),
+        (["--set=model=cl_jax.rl:Agent", "--sweep=model.hidden=8,16"], "would change nothing"),
     ],
 )
 def test_mistakes_are_named_before_anything_is_written(tmp_path, arguments, message):

@@ -1,5 +1,7 @@
 """On two-armed bandits, which compile quickly and whose right answers are known."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,8 @@ import cl_jax as cl
 from cl_jax import experiment, rl
 from cl_jax.errors import UserError
 from cl_jax.rl import programs, rollout
-from cl_jax.rl.course import GameCourse, _held, adam
+from cl_jax.rl.course import GameCourse, _mean_returns
+from cl_jax.rl.optimizer import adam
 from cl_jax.rl.schedule import Schedule
 from cl_jax.strategies.context import Clock
 from cl_jax.strategies.registry import STRATEGIES
@@ -55,6 +58,7 @@ def matrices(results, name):
 
 def test_scratch_always_runs_and_is_the_measure(soup):
     assert soup.labels == ["separate", "naive", "progressive"]
+    assert (soup.config["first_learning_rate"], soup.config["ppo"]["clip"]) == (0.02, 0.2)
     assert soup.metric == "return" and soup["naive"].steps == 3 * PLAN["steps"]
     np.testing.assert_allclose(soup["separate"].extras["transfer"].mean(0), 100)
     own, scratch = (np.array(soup[n].extras["targets"]["curves"]) for n in ("naive", "separate"))
@@ -99,15 +103,15 @@ def test_a_sequence_carries_on_from_task_to_task():
 @pytest.mark.parametrize("saves", [3, 9, 14])
 def test_an_interrupted_run_resumes_to_the_same_results(soup, tmp_path, monkeypatch, saves):
     """Chunks of 7 rollouts: it stops within the source, and within each target."""
-    train, calls = GameCourse.train, []
+    train, calls = GameCourse.train, itertools.count(1)
     monkeypatch.setattr(
         GameCourse, "train", lambda self, part, most: train(self, part, min(most, 7))
     )
 
     def due(self, boundary):
-        if (calls.append(None), len(calls))[1] == saves + 1:
+        if (call := next(calls)) == saves + 1:
             raise KeyboardInterrupt
-        return len(calls) == saves
+        return call == saves
 
     monkeypatch.setattr(Checkpoints, "due", due)
     course = GameCourse(SOUP, MODEL, Schedule(**PLAN), rl.PPO())
@@ -158,6 +162,7 @@ def test_training_keeps_the_shapes_of_a_convolutional_agent(name):
         (cl.Joint(), {}, "play by the current policy"),
         (cl.Replay(), {}, "play by the current policy"),
         (cl.Naive(), {"minibatches": 5}, "must divide"),
+        (cl.Naive(), {"horizen": 4}, "Unknown option 'horizen'. Did you mean 'horizon'"),
         (cl.Naive(), {"steps": 0}, "steps must be"),
         (cl.Naive(), {"steps": 10**11}, "Lower steps"),
         (cl.Naive(), {"objective": rl.PPO(discount=2.0)}, "ppo.discount"),
@@ -174,7 +179,8 @@ def test_a_model_of_the_wrong_size_is_refused():
 
 
 def test_a_curve_holds_its_value_until_an_episode_ends():
-    curve = _held(np.array([[0.0, 6, 0, 5], [0, 0, 0, 0]]), np.array([[0, 2, 0, 1], [0, 0, 0, 0]]))
+    returns, episodes = np.array([[0.0, 6, 0, 5], [0] * 4]), np.array([[0, 2, 0, 1], [0] * 4])
+    curve = _mean_returns(returns, episodes)
     np.testing.assert_array_equal(curve, [[3, 3, 3, 5], [np.nan] * 4])
 
 

@@ -57,11 +57,8 @@ def test_the_variants_of_a_soup():
     assert 0.2 < np.std(noisy - x) < 0.4
     np.testing.assert_allclose([white, inverted], [0.75 * x + 0.25, 1 - x], atol=1e-6)
     np.testing.assert_array_equal(flips, [x[:, ::-1], x[::-1], x[::-1, ::-1]])
-    assert (soup.depth, soup.position(5), soup.names[:2]) == (
-        2,
-        1,
-        ["Catch-bsuite", "Catch-bsuite:noisy"],
-    )
+    assert (soup.depth, soup.position(5)) == (2, 1)
+    assert soup.names[:2] == ["Catch-bsuite", "Catch-bsuite:noisy"]
 
 
 def test_games_are_padded_to_one_shape():
@@ -82,6 +79,7 @@ def test_games_are_padded_to_one_shape():
         ([3], "not 3"),
         ([], "1 to 64 tasks"),
         ("Catch-bsuite", "Give a list"),
+        (maze.level("ring"), "Give a list"),
     ],
 )
 def test_bad_tasks_are_refused(given, message):

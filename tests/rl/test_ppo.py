@@ -94,13 +94,11 @@ def test_actions_follow_the_policy():
 
 
 def test_evaluation_counts_one_episode_a_player_and_shows_divergence():
-    game = Counter(ends=True, limited=False)
+    game, key = Counter(ends=True, limited=False), jax.random.key(0)
 
     @jax.jit
     def score(factor, limit):
-        return rollout.evaluate(game, lambda x, _: factor * valued(x), jax.random.key(0), 4, limit)[
-            0
-        ]
+        return rollout.evaluate(game, lambda x, _: factor * valued(x), key, 4, limit)[0]
 
     assert (score(1.0, 100), score(1.0, 2)) == (3, 2)
     assert np.isnan(score(np.nan, 100))
