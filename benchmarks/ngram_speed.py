@@ -70,7 +70,7 @@ def dual_on_dict(text: str, config: n_gram.Config) -> dict[str, list[Any]]:
     return slots
 
 
-def learning_rate(text: str, **settings: Any) -> float:
+def learning_speed(text: str, **settings: Any) -> float:
     """Million characters a second, at best, into an empty table. Compilation is left out."""
     n_gram.Model(**settings).learn("compile")
     seconds = min(timed(n_gram.Model(**settings).learn, text)[0] for _ in range(REPEATS))
@@ -83,7 +83,7 @@ def beside_dict(tasks: list[n_gram.Task]) -> None:
     plain = len(text) / min(timed(dual_on_dict, text, config)[0] for _ in range(REPEATS)) / 1e6
     jax.clear_caches()
     first = timed(n_gram.Model(**SETTINGS).learn, "compile")[0]
-    ours = learning_rate(text, **SETTINGS)
+    ours = learning_speed(text, **SETTINGS)
     print(f"dual on a dict {plain:.2f} M/s, scan {ours:.2f} M/s: {ours / plain:.1f}x")
     print(f"first call, which compiles: {first:.2f} s")
 
@@ -93,7 +93,7 @@ def by_slots(tasks: list[n_gram.Task]) -> None:
     config = n_gram.configure(**SETTINGS)
     for power in (12, 16, 20):
         sets = sum(min(config.sets_for_all(order), 2**power // 16) for order in config.orders)
-        rates.append(learning_rate(text, **SETTINGS | {"memory_bytes": sets * config.set_bytes}))
+        rates.append(learning_speed(text, **SETTINGS | {"memory_bytes": sets * config.set_bytes}))
         print(f"2^{power} slots an order: {rates[-1]:.2f} M/s, {rates[0] / rates[-1]:.2f}x slower")
 
 
@@ -103,7 +103,7 @@ def beside_nltk(tasks: list[n_gram.Task]) -> None:
 
     trains, tests = seed_zero(tasks)
     text = "".join(trains)
-    # NLTK's Kneser-Ney scores only some tens of characters a second.
+    # NLTK's Kneser-Ney scores only some 200 characters a second.
     for kind, scored in ((WittenBellInterpolated, 20_000), (KneserNeyInterpolated, 100)):
         peer, samples = kind(6), [test[:scored] for test in tests]
         learning = timed(peer.fit, [everygrams(text, max_len=6)], text)[0]
@@ -161,8 +161,11 @@ def main() -> None:
     parser.add_argument("--data_dir", type=Path, required=True, help="holds the books in text/")
     parser.add_argument("--parts", default=",".join(PARTS))
     arguments = parser.parse_args()
+    parts = arguments.parts.split(",")
+    if not set(parts) <= PARTS.keys():
+        parser.error(f"--parts must be among: {', '.join(PARTS)}")
     tasks = PRESETS["books"].tasks(lambda book: arguments.data_dir / "text" / BOOKS[book][0])
-    for part in arguments.parts.split(","):
+    for part in parts:
         PARTS[part](tasks)
 
 

@@ -26,9 +26,7 @@ def main() -> None:
     from . import ngram_experiment
 
     with ngram_experiment.as_user_errors():
-        preset = ngram_experiment.choose_preset(
-            flags.PRESET.value, TEXTS.value, ENCODING.value or "utf-8"
-        )
+        preset = ngram_experiment.choose_preset(flags.PRESET.value, TEXTS.value, ENCODING.value)
         if flags.LIST.value:
             print(ngram_experiment.listing(preset))
         else:

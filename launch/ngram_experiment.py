@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 import n_gram
 from cl_jax.data import download
+from cl_jax.digest import digest
 from cl_jax.errors import UserError, unknown
 from cl_jax.report.results import Results
-from cl_jax.report.tables import as_text
 from cl_jax.training.checkpoint import Checkpoints
 from n_gram import POLICIES, Config, Outcome, Task, studies
 from n_gram.experiment import State, is_finished
@@ -33,8 +33,10 @@ def as_user_errors() -> Iterator[None]:
         raise UserError(str(error)) from error
 
 
-def choose_preset(name: str | None, texts: Sequence[str] | None, encoding: str) -> Preset:
+def choose_preset(name: str | None, texts: Sequence[str] | None, encoding: str | None) -> Preset:
     if texts is None:
+        if encoding:
+            raise UserError("--encoding says how to read --texts, which is not given.")
         return PRESETS[_known("preset", [name or "python"], PRESETS)[0]]
     if name:
         raise UserError("--preset names its own texts. Give either it or --texts.")
@@ -44,7 +46,7 @@ def choose_preset(name: str | None, texts: Sequence[str] | None, encoding: str) 
 
     def tasks(_: Any) -> list[Task]:
         pairs = zip(names, texts, strict=True)
-        return [Task(name, n_gram.read_text(text, encoding)) for name, text in pairs]
+        return [Task(name, n_gram.read_text(text, encoding or "utf-8")) for name, text in pairs]
 
     return Preset(", then ".join(names), tasks, {}, seeds=1)
 
@@ -58,6 +60,12 @@ def listing(preset: Preset) -> str:
 
 def conduct(preset: Preset, wanted: Sequence[str] | None, validation: bool) -> None:
     """Runs the preset as the shared flags change it, and saves and prints its results."""
+    if flags.DISTRIBUTED.value or flags.COORDINATOR.value:
+        raise UserError(
+            "The n-gram learner runs in one process. Give each host its own --first_seed and "
+            "--out, and merge the results with cl-report."
+        )
+    command.start_jax()
     policies = _known("policy", flags.STRATEGY.value or preset.policies, POLICIES)
     if wanted is None:
         wanted = () if flags.STRATEGY.value or flags.SWEEP.value else preset.studies
@@ -77,7 +85,6 @@ def conduct(preset: Preset, wanted: Sequence[str] | None, validation: bool) -> N
 
     @as_user_errors()
     def compute(folder: Path) -> Results:
-        command.start_jax()
         found = _run(tasks, configs, seeds, validation, Checkpoints(folder / "checkpoints"))
         outcomes = dict(zip(configs, found, strict=True))
         return ngram_report.results(
@@ -91,18 +98,18 @@ def conduct(preset: Preset, wanted: Sequence[str] | None, validation: bool) -> N
 
     experiment = {
         "texts": [task.name for task in tasks],
-        "data": [output.digest(task.text.encode(), repr(task.window).encode()) for task in tasks],
+        "data": [digest(task.text.encode(), repr(task.window).encode()) for task in tasks],
         "policies": policies,
-        "settings": output.digest(repr(configs).encode()),
+        "settings": digest(repr(configs).encode()),
         "seeds": seeds,
         "studies": wanted,
         "validation": validation,
     }
-    table = output.produce("ngram", experiment, compute).sections[0].blocks[0]
-    print(f"\n{as_text(table)}")  # type: ignore[arg-type]
+    print(f"\n{ngram_report.totals_text(output.produce('ngram', experiment, compute))}")
 
 
-def _known(kind: str, names: Sequence[str], known: Any) -> list[str]:
+def _known(kind: str, names: Sequence[str], known: Collection[str]) -> list[str]:
+    """The names without repeats, if all are known."""
     for name in names:
         if name not in known:
             raise unknown(kind, name, known)
@@ -118,9 +125,12 @@ def _defaults(preset: Preset) -> dict[str, Any]:
 
 
 def _points(defaults: dict[str, Any], policies: Sequence[str]) -> list[dict[str, Any]]:
+    """All settings at each point of --sweep."""
     fixed = settings.parse_settings(flags.SET.value, defaults)
     axes = settings.parse_sweeps(flags.SWEEP.value, defaults)
     for name in fixed | axes:
+        if name in fixed and name in axes:
+            raise UserError(f"{name} is in both --set and --sweep.")
         if (policy := name.rpartition(".")[0]) and policy not in policies:
             raise UserError(f"{name} would change nothing, since --strategy leaves out {policy}.")
     return [defaults | fixed | point for point in settings.grid(axes)]

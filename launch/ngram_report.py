@@ -10,10 +10,11 @@ from cl_jax.analysis.statistics import interval
 from cl_jax.report.results import Results, Run
 from cl_jax.report.scores import format_interval
 from cl_jax.report.sections import Areas, Block, Chart, Section, Series, Table, Text
+from cl_jax.report.tables import as_text
 from n_gram import Outcome
 from n_gram.trial import TRACKED_ORDER
 
-CLAIMED_RATIO = 21
+CLAIMED_RATIO = 21  # of flat's forgetting to dual's; see "The claim" in docs/ngram.md
 MOST_DRAWN = 8
 COST = "bits per character"
 
@@ -39,6 +40,13 @@ def results(
     ]
     built.sections = [section for section in sections if section]
     return built
+
+
+def totals_text(results: Results) -> str:
+    """The table of the first section, for the terminal."""
+    table = results.sections[0].blocks[0]
+    assert isinstance(table, Table)
+    return as_text(table)
 
 
 def _run(name: str, outcome: Outcome, seeds: list[int]) -> Run:

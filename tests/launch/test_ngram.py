@@ -107,6 +107,9 @@ def test_list(launch, capsys):
         ({"texts": []}, "needs 1 to 200 texts"),
         ({"set": ["order=40"]}, "from 1 to 16"),
         ({"set": ["salience.birth=1"]}, "leaves out salience"),
+        ({"set": ["order=3"], "sweep": ["order=2,4"]}, "both --set and --sweep"),
+        ({"encoding": "cp1252"}, "--texts, which is not given"),
+        ({"distributed": True}, "one process"),
     ],
 )
 def test_mistakes_are_named(launch, values, message):
