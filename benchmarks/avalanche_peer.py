@@ -63,6 +63,7 @@ def strategy(job: dict, model: nn.Module) -> supervised.Naive:
         shared["generator_strategy"] = supervised.VAETraining(
             model=vae, optimizer=adam, plugins=[GenerativeReplayPlugin()], **shared
         )
+    over_buffer = epochs * job.get("buffers_a_task", 1)  # GDumb sees as many rows as a task has.
     make, settings = {
         "naive": (supervised.Naive, {}),
         "replay": (supervised.Replay, {"mem_size": 500}),
@@ -70,8 +71,7 @@ def strategy(job: dict, model: nn.Module) -> supervised.Naive:
         "derpp": (supervised.DER, {"mem_size": 500, "alpha": 1.0, "beta": 0.5}),
         "er_ace": (supervised.ER_ACE, {"mem_size": 500, "batch_size_mem": batch}),
         "agem": (supervised.AGEM, {"patterns_per_exp": 100, "sample_size": batch}),
-        # As many rows as a task has, which is what ours trains on.
-        "gdumb": (supervised.GDumb, {"mem_size": 500, "train_epochs": 24 * epochs}),
+        "gdumb": (supervised.GDumb, {"mem_size": 500, "train_epochs": over_buffer}),
         "ewc": (supervised.EWC, {"ewc_lambda": 1.0}),
         "online_ewc": (supervised.EWC, {"ewc_lambda": 1.0, "mode": "online", "decay_factor": 1.0}),
         "si": (supervised.SynapticIntelligence, {"si_lambda": 0.1, "eps": 0.1}),

@@ -31,6 +31,7 @@ WORK = {
 }
 # Those that pass over the data once more in each task take the paper's 2,000 steps a task.
 LONG_ON_LARGE = dict.fromkeys(("ewc", "online_ewc", "mas"), 21)
+BUFFERS_A_TASK = 24  # 12,000 examples over 500
 PACKNET_EPOCHS = 3  # Avalanche prunes only between epochs, and a third of the steps come after.
 # Our settings for the work that Avalanche does in `avalanche_peer`.
 SHARED = {
@@ -63,6 +64,8 @@ def ours(job: dict, seeds: int, data_dir: Path) -> tuple[float, float, float, fl
     ]
     sets += [f"model.{k}={','.join(map(str, job[k]))}" for k in ("hidden", "channels") if k in job]
     sets += [f"model={'cnn' if 'channels' in job else 'mlp'}", *SHARED[job["strategy"]]]
+    if job["strategy"] == "icarl":  # Avalanche shuffles its buffer into the task.
+        sets.append(f"icarl.rows={-(-job['batch_size'] // BUFFERS_A_TASK)}")
     flags = [f"--strategy={job['strategy']}", f"--seeds={seeds}", f"--data_dir={data_dir}"]
     finished, (run,) = launched(
         "train", ["--preset=online_split", *flags, *(f"--set={s}" for s in sets)]
@@ -103,6 +106,7 @@ def main() -> None:
     for strategy in options.strategies or every:
         job = {**base, "strategy": strategy, "epochs": own_epochs.get(strategy, epochs)}
         job["scenario"] = "task" if "scenario=task" in SHARED[strategy] else "class"
+        job["buffers_a_task"] = BUFFERS_A_TASK
         job["folder"] = str(options.data_dir / "mnist")
         train, process, score, compiling = ours(job, seeds, options.data_dir)
         their_train, their_process, their_score = avalanche(job, seeds, options.peer)

@@ -13,11 +13,11 @@ import numpy as np
 
 from cl_jax.analysis import sensitivity
 from cl_jax.analysis.transfer import transfer
+from cl_jax.context import Clock
 from cl_jax.data.batches import Examples, Picks
 from cl_jax.report.results import Results, Run
 from cl_jax.report.sections import Block, Section
 from cl_jax.report.sensitivity import TEXT, TITLE, sensitivity_blocks
-from cl_jax.strategies.context import Clock
 from cl_jax.strategies.progressive import Progressive
 from cl_jax.training.lanes import stack
 from cl_jax.training.loop import Part

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jax.tree_util import Partial
 
+from cl_jax.context import Clock
 from cl_jax.data.batches import Batch
 from cl_jax.memory import episodic
 from cl_jax.models import MLP
@@ -16,7 +17,6 @@ from cl_jax.objectives import Categorical
 from cl_jax.problem import Problem
 from cl_jax.report.sections import HeatMap, Section, Table
 from cl_jax.strategies.base import Naive
-from cl_jax.strategies.context import Clock
 from cl_jax.training import step as engine
 from cl_jax.training.state import Setup, State, entropy, init_state
 

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 from flax import linen as nn
 
+from cl_jax.context import Context
 from cl_jax.data.batches import Batch
 from cl_jax.data.dataset import Dataset
-from cl_jax.strategies.context import Context
 from cl_jax.strategies.replay import Replay
 
 # Ranges of x. A few of A's points lie apart from the rest, close to B.

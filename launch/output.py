@@ -14,7 +14,7 @@ import jax
 from cl_jax.digest import digest
 from cl_jax.errors import UserError
 from cl_jax.report.results import Results
-from cl_jax.report.storage import plain, write_atomically
+from cl_jax.storage import plain, write_atomically
 
 from . import flags
 

@@ -21,7 +21,7 @@ HEADERS = (b"input,label,probability", b"input,prediction")
 
 def main(options: argparse.Namespace, reading: dict[str, Any]) -> None:
     from cl_jax.errors import UserError
-    from cl_jax.report.storage import write_atomically
+    from cl_jax.storage import write_atomically
 
     out = options.out
     if out is not None:

@@ -10,7 +10,7 @@ from . import command
 def main(folders: Sequence[Path], out: Path | None) -> None:
     from cl_jax.errors import UserError
     from cl_jax.report.results import Results
-    from cl_jax.report.storage import write_atomically
+    from cl_jax.storage import write_atomically
 
     from .output import LOCK, locked
 

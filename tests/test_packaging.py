@@ -1,5 +1,7 @@
 import ast
+import graphlib
 import importlib.metadata
+import importlib.util
 import sys
 import tomllib
 from pathlib import Path
@@ -70,3 +72,45 @@ def test_each_console_script_names_a_function(script):
 
 def test_every_package_is_marked_as_typed():
     assert all((ROOT / folder / "py.typed").is_file() for folder in FOLDERS.values())
+
+
+LAYERS = (  # from the bottom
+    {"errors", "digest", "storage", "cores"},
+    {"data"},
+    {"objectives"},
+    {"problem"},
+    {"models"},
+    {"context", "memory"},
+    {"analysis"},
+    {"strategies"},
+    {"training", "report"},
+    {"experiment", "learner", "inspection"},
+    {"rl"},
+)
+
+
+def module_graph():
+    """What each module imports from the project, late imports included."""
+    names = {".".join(p.relative_to(ROOT).with_suffix("").parts): p for p in SOURCES}
+    graph = {}
+    for name, path in names.items():
+        found = set()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                relative = "." * node.level + (node.module or "")
+                base = importlib.util.resolve_name(relative, name.rpartition(".")[0])
+                found |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
+        graph[name] = found & names.keys()
+    return graph
+
+
+def test_imports_run_downwards_with_no_cycle():
+    graph = module_graph()
+    graphlib.TopologicalSorter(graph).prepare()
+    level = {part: at for at, layer in enumerate(LAYERS) for part in layer}
+    for name, imports in graph.items():
+        package, part = name.split(".")[:2]
+        for other_package, other, *_ in (one.split(".") for one in imports):
+            assert package in (other_package, "launch"), name
+            if package == "cl_jax" and part not in ("__init__", other):
+                assert level[other] < level[part], f"{name} imports {other}"

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from cl_jax.analysis.taps import tap
+from cl_jax.context import Context, Params
 from cl_jax.data.batches import Batch, TaskData
-from cl_jax.strategies.context import Context, Params
 
 KINDS = ("exact", "sampled", "empirical")
 ROWS = 251  # a prime, so that no other axis of a model is taken for the rows

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from flax import traverse_util
 
+from cl_jax.context import Context, Params
 from cl_jax.data.batches import Batch
-from cl_jax.strategies.context import Context, Params
 
 
 def interference(before: Context, after: Context, grads: Params, old: Batch) -> dict[str, Any]:

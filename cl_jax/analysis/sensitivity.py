@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from cl_jax.context import Context
 from cl_jax.models.columns import Features, Tap, lineage, run_lineage
-from cl_jax.strategies.context import Context
 
 NoisyModel = Callable[[jax.Array, jax.Array], jax.Array]  # (stored x, key) -> outputs
 Score = Callable[[NoisyModel, jax.Array], jax.Array]  # (model, key) -> a number; higher is better

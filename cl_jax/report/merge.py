@@ -12,7 +12,7 @@ from cl_jax.report.choice import mark_best
 from cl_jax.report.extras import SHAPES
 from cl_jax.report.run import Run, flatten
 from cl_jax.report.sections import Section
-from cl_jax.report.storage import plain
+from cl_jax.storage import plain
 
 # These say which runs an experiment made and where, and not how a run was trained. Any other
 # difference between configs keeps runs from being pooled.

@@ -14,8 +14,8 @@ from cl_jax.report.extras import check_extras
 from cl_jax.report.merge import merge
 from cl_jax.report.run import Run
 from cl_jax.report.sections import Section
-from cl_jax.report.storage import to_json_bytes, write_atomically
 from cl_jax.report.tables import terminal_summary
+from cl_jax.storage import to_json_bytes, write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd

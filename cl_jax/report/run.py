@@ -10,7 +10,7 @@ import numpy as np
 from cl_jax.analysis.metrics import diverged
 from cl_jax.errors import UserError
 from cl_jax.report.sections import numbers
-from cl_jax.report.storage import plain
+from cl_jax.storage import plain
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from cl_jax.analysis.statistics import interval
 from cl_jax.errors import UserError, unknown
 from cl_jax.report import colors
 from cl_jax.report.png import encode_png, open_png
-from cl_jax.report.storage import plain
+from cl_jax.storage import plain
 
 Style = Literal["line", "dashed", "points", "line+points"]
 Numbers = Any  # anything that np.asarray takes; a float array once the block is made

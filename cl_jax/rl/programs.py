@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from flax import struct
 
 from cl_jax.analysis import sensitivity
+from cl_jax.context import Clock, key_of
 from cl_jax.data.batches import Batch, Examples, Picks, TaskData
 from cl_jax.rl import rollout
 from cl_jax.rl.game import Game
 from cl_jax.rl.ppo import PPO
 from cl_jax.rl.rollout import Players, Rollout
 from cl_jax.rl.schedule import Schedule
-from cl_jax.strategies.context import Clock, key_of
 from cl_jax.training import step
 from cl_jax.training.state import Setup, State, context
 

@@ -1,15 +1,16 @@
 """Keeps each step from raising the loss on stored examples."""
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from cl_jax.context import Context, Params
 from cl_jax.data.batches import TaskData
 from cl_jax.memory.buffer import Buffer
 from cl_jax.problem import Variables
-from cl_jax.strategies.context import Context, Params
 from cl_jax.strategies.replay import Buffered
 from cl_jax.strategies.settings import number, size
 
@@ -46,6 +47,6 @@ def _inner(a: Params, b: Params) -> jax.Array:
     """A plain `vdot` takes half of a small step on a CPU, where XLA adds faster than it reduces."""
 
     def folded(product: jax.Array) -> jax.Array:
-        return sum(product.reshape(math.gcd(product.size, 8), -1))
+        return functools.reduce(jnp.add, product.reshape(math.gcd(product.size, 8), -1))
 
     return optax.tree.sum(jax.tree.map(folded, optax.tree.mul(a, b)))

@@ -3,10 +3,10 @@
 import jax
 import jax.numpy as jnp
 
+from cl_jax.context import Apply, Context
 from cl_jax.errors import UserError
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory, Strategy
-from cl_jax.strategies.context import Apply, Context
 from cl_jax.strategies.settings import choice, number, size
 
 

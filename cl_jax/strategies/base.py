@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import jax
 from flax import struct
 
+from cl_jax.context import Apply, Context, Params, Predictor, Transition
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.errors import UserError
 from cl_jax.problem import Variables
-from cl_jax.strategies.context import Apply, Context, Params, Predictor, Transition
 from cl_jax.strategies.settings import check_settings, setting_fields
 
 Memory = Any  # a pytree of arrays, whose shapes are fixed within a phase and equal across seeds

@@ -8,11 +8,11 @@ from typing import Any
 
 import jax
 
+from cl_jax.context import Apply, Context, Params, Predictor, Transition
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.errors import UserError
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory, Naive, Strategy
-from cl_jax.strategies.context import Apply, Context, Params, Predictor, Transition
 from cl_jax.strategies.settings import internal
 
 

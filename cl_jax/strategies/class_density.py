@@ -5,12 +5,12 @@ import math
 import jax
 import jax.numpy as jnp
 
+from cl_jax.context import Context, Predictor
 from cl_jax.data.batches import TaskData
 from cl_jax.memory.density import Mixture, subset
 from cl_jax.objectives import MASKED
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Strategy
-from cl_jax.strategies.context import Context, Predictor
 from cl_jax.strategies.settings import number, size
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from flax.traverse_util import flatten_dict, path_aware_map, unflatten_dict
 
+from cl_jax.context import Apply, Context, Params
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.models import columns
 from cl_jax.models.columns import column_of, run_column, with_column
@@ -15,7 +16,6 @@ from cl_jax.models.layers import Path
 from cl_jax.models.wiring import open_wiring
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory
-from cl_jax.strategies.context import Apply, Context, Params
 from cl_jax.strategies.penalties import OnlineEWC
 from cl_jax.strategies.per_task import ADDED, PerTask, heads
 from cl_jax.strategies.settings import fraction, internal, number, size

@@ -3,10 +3,10 @@
 import jax
 import jax.numpy as jnp
 
+from cl_jax.context import Context, Transition
 from cl_jax.data.batches import Batch
 from cl_jax.memory.buffer import Buffer
 from cl_jax.objectives import MASKED
-from cl_jax.strategies.context import Context, Transition
 from cl_jax.strategies.replay import Buffered
 from cl_jax.strategies.settings import number
 

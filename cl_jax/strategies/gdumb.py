@@ -2,11 +2,11 @@
 
 import jax
 
+from cl_jax.context import Context
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.memory.buffer import Buffer
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Strategy
-from cl_jax.strategies.context import Context
 from cl_jax.strategies.replay import Buffered
 from cl_jax.strategies.settings import internal, size
 

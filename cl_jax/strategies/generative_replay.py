@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from cl_jax.context import Context, Params, Transition
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.data.scaling import Scaler
 from cl_jax.memory.snapshot import Snapshot
 from cl_jax.memory.vae import VAE
 from cl_jax.objectives import MASKED
 from cl_jax.problem import Variables
-from cl_jax.strategies.context import Context, Params, Transition
 from cl_jax.strategies.replay import SUPERVISED, Mixed
 from cl_jax.strategies.settings import choice, number, size
 

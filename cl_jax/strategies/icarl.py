@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from cl_jax.context import Context, Predictor
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.memory.buffer import Buffer
 from cl_jax.memory.snapshot import Snapshot
 from cl_jax.objectives import MASKED
 from cl_jax.problem import Variables
-from cl_jax.strategies.context import Context, Predictor
 from cl_jax.strategies.replay import Buffered, outputs_of_first
 from cl_jax.strategies.settings import size
 

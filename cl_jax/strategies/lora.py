@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from flax import linen as nn
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from cl_jax.context import Apply, Context
 from cl_jax.errors import UserError
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory
-from cl_jax.strategies.context import Apply, Context
 from cl_jax.strategies.per_task import ADDED, PerTask, matrices, with_added
 from cl_jax.strategies.settings import number, size, static
 

@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 
+from cl_jax.context import Context
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.memory.snapshot import Snapshot
 from cl_jax.objectives import MASKED
 from cl_jax.problem import Variables
-from cl_jax.strategies.context import Context
 from cl_jax.strategies.replay import SUPERVISED, Mixed, outputs_of_first
 from cl_jax.strategies.settings import choice, number
 

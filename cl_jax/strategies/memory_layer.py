@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from flax import linen as nn
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from cl_jax.context import Apply, Context, Params
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.errors import UserError
 from cl_jax.models.layers import Call, rewired
 from cl_jax.models.wiring import Layer
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory, Strategy
-from cl_jax.strategies.context import Apply, Context, Params
 from cl_jax.strategies.per_task import ADDED, heads, hidden_layers, pretrained, with_added
 from cl_jax.strategies.settings import internal, size
 

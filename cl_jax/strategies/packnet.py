@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from cl_jax.context import Context
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory
-from cl_jax.strategies.context import Context
 from cl_jax.strategies.per_task import PerTask, matrices
 from cl_jax.strategies.settings import check_number, internal, number, static
 

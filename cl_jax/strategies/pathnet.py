@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from flax import linen as nn
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from cl_jax.context import Apply, Context, Transition
 from cl_jax.data.batches import Batch
 from cl_jax.models.layers import Call, Path, rewired
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory
-from cl_jax.strategies.context import Apply, Context, Transition
 from cl_jax.strategies.per_task import PerTask, hidden_layers
 from cl_jax.strategies.settings import number, size
 

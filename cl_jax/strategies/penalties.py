@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import optax
 
 from cl_jax.analysis.fisher import KINDS, fisher, mean_gradient_size
+from cl_jax.context import Context, Params, Transition
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.objectives import MASKED
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Strategy
-from cl_jax.strategies.context import Context, Params, Transition
 from cl_jax.strategies.settings import choice, number, size
 
 

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from cl_jax.context import Apply, Context, Params
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.models.layers import Path
 from cl_jax.models.wiring import Layer, require_layers, wiring_of
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory, Strategy
-from cl_jax.strategies.context import Apply, Context, Params
 from cl_jax.strategies.settings import choice, internal
 
 ADDED = "added"  # the key, in "params", of what a strategy adds to the model

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from cl_jax.analysis.sensitivity import feature_fisher
+from cl_jax.context import Apply, Context
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.models import columns
 from cl_jax.models.columns import RANDOM, column_name, column_of, lineage, with_column
@@ -14,7 +15,6 @@ from cl_jax.models.pruning import best_first, check_prunable
 from cl_jax.models.wiring import open_wiring, wiring_of
 from cl_jax.problem import Problem, Variables
 from cl_jax.strategies.base import Memory, Strategy
-from cl_jax.strategies.context import Apply, Context
 from cl_jax.strategies.settings import choice, fraction, internal, number
 
 PRUNING_ROWS = 1024

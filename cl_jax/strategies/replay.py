@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from cl_jax.context import Context, Transition
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.errors import UserError
 from cl_jax.memory.buffer import Buffer
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory, Strategy
-from cl_jax.strategies.context import Context, Transition
 from cl_jax.strategies.settings import choice, number, size
 
 SUPERVISED: tuple[str, ...] = ("classification", "regression")

@@ -3,12 +3,12 @@
 import jax
 import jax.numpy as jnp
 
+from cl_jax.context import Context, Predictor
 from cl_jax.memory.density import Mixture
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Strategy
 from cl_jax.strategies.chain import chain
 from cl_jax.strategies.class_density import Densities
-from cl_jax.strategies.context import Context, Predictor
 from cl_jax.strategies.replay import SUPERVISED
 
 

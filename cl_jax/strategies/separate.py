@@ -4,12 +4,12 @@ from typing import Any
 
 from flax.traverse_util import flatten_dict
 
+from cl_jax.context import Apply, Context
 from cl_jax.errors import UserError
 from cl_jax.models.layers import Path
 from cl_jax.models.wiring import require_layers
 from cl_jax.problem import Problem, Variables
 from cl_jax.strategies.base import Memory
-from cl_jax.strategies.context import Apply, Context
 from cl_jax.strategies.per_task import PerTask
 from cl_jax.strategies.settings import choice, internal, size
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from cl_jax.context import Context, Predictor, Transition
 from cl_jax.memory.snapshot import Snapshot
 from cl_jax.strategies.base import Strategy
-from cl_jax.strategies.context import Context, Predictor, Transition
 from cl_jax.strategies.settings import number
 
 

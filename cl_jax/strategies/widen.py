@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from cl_jax.context import Apply, Context
 from cl_jax.errors import UserError
 from cl_jax.models.layers import Call, rewired
 from cl_jax.models.wiring import open_wiring
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Memory
-from cl_jax.strategies.context import Apply, Context
 from cl_jax.strategies.per_task import ADDED, PerTask, hidden_layers, with_added
 from cl_jax.strategies.settings import choice, size
 

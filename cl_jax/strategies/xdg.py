@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from cl_jax.context import Apply, Context
 from cl_jax.models.layers import Call, rewired
 from cl_jax.models.wiring import require_layers
 from cl_jax.problem import Variables
 from cl_jax.strategies.base import Strategy
-from cl_jax.strategies.context import Apply, Context
 from cl_jax.strategies.settings import number
 
 Gates = dict[str, jax.Array]  # by layer: bool [tasks, units]

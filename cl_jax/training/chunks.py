@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from cl_jax.analysis.interference import interference
+from cl_jax.context import Clock
 from cl_jax.data.batches import Examples, Picks, TaskData
-from cl_jax.strategies.context import Clock
 from cl_jax.training import step
 from cl_jax.training.state import Setup, State, context
 

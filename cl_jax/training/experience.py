@@ -14,7 +14,7 @@ from cl_jax.data.scaling import Scaler
 from cl_jax.data.schema import Schema
 from cl_jax.errors import UserError
 from cl_jax.objectives import Categorical, Gaussian, Objective
-from cl_jax.report.storage import write_atomically
+from cl_jax.storage import write_atomically
 from cl_jax.training.checkpoint import Arrays
 
 FORMAT = 1

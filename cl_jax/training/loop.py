@@ -12,9 +12,9 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
+from cl_jax.context import Clock
 from cl_jax.problem import Problem
 from cl_jax.strategies.base import Strategy
-from cl_jax.strategies.context import Clock
 from cl_jax.training import step
 from cl_jax.training.checkpoint import Arrays, named
 from cl_jax.training.lanes import Lanes, agreed, signature, stack

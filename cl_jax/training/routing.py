@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from cl_jax.context import Clock
 from cl_jax.data.batches import Picks
 from cl_jax.strategies.base import Strategy
 from cl_jax.strategies.chain import Chain
-from cl_jax.strategies.context import Clock
 from cl_jax.strategies.router import Router
 from cl_jax.training import chunks
 from cl_jax.training.state import Setup, State, context

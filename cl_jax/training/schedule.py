@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cl_jax.context import Clock
 from cl_jax.data import order
 from cl_jax.data.batches import Picks
 from cl_jax.errors import UserError, unknown
-from cl_jax.strategies.context import Clock
 from cl_jax.strategies.settings import check_number
 
 PRECISIONS = ("float32", "bfloat16")

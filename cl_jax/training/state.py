@@ -11,10 +11,10 @@ import optax
 from flax import struct
 from jax.tree_util import Partial
 
+from cl_jax.context import Clock, Context
 from cl_jax.models.wiring import wiring_of
 from cl_jax.problem import Problem, Variables
 from cl_jax.strategies.base import Memory, Strategy
-from cl_jax.strategies.context import Clock, Context
 
 
 class Setup(struct.PyTreeNode):

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from cl_jax.context import Clock, Context, Params, Transition
 from cl_jax.data.batches import Batch, TaskData
 from cl_jax.problem import Variables
-from cl_jax.strategies.context import Clock, Context, Params, Transition
 from cl_jax.training.state import Setup, State, context
 
 

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from cl_jax.context import Clock
 from cl_jax.errors import UserError
 from cl_jax.strategies.chain import label
-from cl_jax.strategies.context import Clock
 from cl_jax.training.capacity import lanes_per_device
 from cl_jax.training.checkpoint import Arrays, Checkpoints, filled, named
 from cl_jax.training.lanes import Lanes, signature

@@ -9,11 +9,11 @@ from flax import linen as nn
 from cl_jax.analysis import fisher as module
 from cl_jax.analysis.fisher import fisher
 from cl_jax.analysis.taps import tap
+from cl_jax.context import Clock, Context
 from cl_jax.data.batches import Examples, Picks, TaskData
 from cl_jax.models import MLP
 from cl_jax.objectives import Categorical, Gaussian
 from cl_jax.problem import Problem
-from cl_jax.strategies.context import Clock, Context
 
 pytestmark = pytest.mark.usefixtures("exact_products")
 

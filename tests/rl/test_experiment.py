@@ -9,12 +9,12 @@ import pytest
 
 import cl_jax as cl
 from cl_jax import experiment, rl
+from cl_jax.context import Clock
 from cl_jax.errors import UserError
 from cl_jax.rl import programs, rollout
 from cl_jax.rl.course import GameCourse, _mean_returns
 from cl_jax.rl.optimizer import adam
 from cl_jax.rl.schedule import Schedule
-from cl_jax.strategies.context import Clock
 from cl_jax.strategies.registry import STRATEGIES
 from cl_jax.training.checkpoint import Checkpoints
 from cl_jax.training.loop import Member, state_shapes

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 import cl_jax as cl
+from cl_jax.context import Clock
 from cl_jax.data.batches import Batch
 from cl_jax.data.dataset import Dataset
 from cl_jax.strategies.compress import Compress
-from cl_jax.strategies.context import Clock
 from cl_jax.training.state import context
 
 STRENGTHS = (0.0, 1e4)

@@ -10,9 +10,9 @@ import optax
 import pytest
 
 import cl_jax as cl
+from cl_jax.context import Clock
 from cl_jax.data.batches import Examples, Picks, TaskData
 from cl_jax.data.dataset import Dataset
-from cl_jax.strategies.context import Clock
 from cl_jax.strategies.registry import STRATEGIES
 from cl_jax.training import step
 from cl_jax.training.checkpoint import Checkpoints

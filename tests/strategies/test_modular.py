@@ -11,6 +11,7 @@ from flax import linen as nn
 from flax.traverse_util import flatten_dict
 from jax.tree_util import Partial
 
+from cl_jax.context import Clock
 from cl_jax.data.batches import Batch, Examples, Picks, TaskData
 from cl_jax.errors import UserError
 from cl_jax.models import CNN, MLP
@@ -19,7 +20,6 @@ from cl_jax.objectives import Categorical
 from cl_jax.problem import Problem
 from cl_jax.rl.ppo import PPO, Targets
 from cl_jax.strategies.adapter import Adapter
-from cl_jax.strategies.context import Clock
 from cl_jax.strategies.lora import LoRA
 from cl_jax.strategies.memory_layer import HALF, MemoryLayer, look_up, most_specific
 from cl_jax.strategies.packnet import PackNet, smallest

@@ -9,12 +9,12 @@ from flax import linen as nn
 from jax.tree_util import Partial
 
 from cl_jax.analysis import sensitivity
+from cl_jax.context import Clock
 from cl_jax.data.batches import Batch, Examples, Picks, TaskData
 from cl_jax.errors import UserError
 from cl_jax.models import CNN, MLP, ResNet18
 from cl_jax.objectives import Categorical
 from cl_jax.problem import Problem
-from cl_jax.strategies.context import Clock
 from cl_jax.strategies.progressive import Progressive, RandomColumn
 from cl_jax.training import step
 from cl_jax.training.state import Setup, State, context, count, entropy, init_state, refit

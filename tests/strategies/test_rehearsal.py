@@ -12,12 +12,12 @@ from jax.tree_util import Partial
 from scipy.special import expit, softmax
 
 import cl_jax as cl
+from cl_jax.context import Clock
 from cl_jax.data.batches import Batch, Examples, Picks, TaskData
 from cl_jax.memory.vae import VAE
 from cl_jax.models.plain import MLP
 from cl_jax.objectives import MASKED, Categorical
 from cl_jax.problem import Problem, assign_heads
-from cl_jax.strategies.context import Clock
 from cl_jax.strategies.icarl import herd
 from cl_jax.training import step
 from cl_jax.training.state import Setup, context, count_costs, entropy, init_state
