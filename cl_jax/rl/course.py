@@ -38,6 +38,8 @@ class GameCourse(Course):
         self, curriculum: Curriculum, model: nn.Module, schedule: Schedule, objective: PPO
     ) -> None:
         schedule.check()
+        if not isinstance(objective, PPO):
+            raise UserError(f"The objective must be like rl.PPO(clip=0.1), not {objective!r}.")
         check_settings(objective, "ppo")
         self.curriculum, self.model, self.schedule = curriculum, model, schedule
         self.names, self.resets_optimizer = tuple(curriculum.names), schedule.reset_optimizer

@@ -166,6 +166,7 @@ def test_training_keeps_the_shapes_of_a_convolutional_agent(name):
         (cl.Naive(), {"steps": 0}, "steps must be"),
         (cl.Naive(), {"steps": 10**11}, "Lower steps"),
         (cl.Naive(), {"objective": rl.PPO(discount=2.0)}, "ppo.discount"),
+        (cl.Naive(), {"objective": "ppo"}, "like rl.PPO"),
     ],
 )
 def test_bad_experiments_are_refused(strategy, options, message):
