@@ -117,8 +117,8 @@ def _even_pieces(text: str | Iterable[str]) -> Iterator[str]:
     """The text in pieces that are long enough to be fast, and short enough to bound memory."""
     pending = ""
     in_parts = isinstance(text, Iterable) and not isinstance(text, str | bytes)
-    for part in text if in_parts else [text]:
-        for start in range(0, len(_string(part)), _PIECE_CHARACTERS):
+    for part in map(_string, text if in_parts else [text]):
+        for start in range(0, len(part), _PIECE_CHARACTERS):
             pending += part[start : start + _PIECE_CHARACTERS]
             if len(pending) >= _PIECE_CHARACTERS:
                 yield pending
