@@ -50,7 +50,7 @@ SHARED = {
     "gdumb": [],
     "icarl": ["icarl.capacity=500"],
     "packnet": ["scenario=task"],
-    "progressive": ["scenario=task"],
+    "progressive": ["scenario=task", "sensitivity=false"],
     # As many weights as Avalanche's VAE: 0.7 million.
     "generative_replay": ["generative_replay.hidden=320", "generative_replay.latent=2"],
 }

@@ -28,6 +28,7 @@ ROWS = 256
 MAX_PLACES = 32  # layers times columns; each place costs ten passes through all columns
 FINDINGS = ("fisher", "perturbation", "in_use")
 MAX_DRAWN = 6
+NOT_TASK_BY_TASK = frozenset({"joint", "gdumb"})
 
 
 def watch_columns(part: Part, stage: int) -> dict[str, np.ndarray] | None:
@@ -38,7 +39,8 @@ def watch_columns(part: Part, stage: int) -> dict[str, np.ndarray] | None:
         return None
     samples = stack([_sample(course, member.seed) for member in part.members])
     each = (part.setup, part.state, part.lanes.spread(samples))
-    return part.lanes.fetch(part.lanes.call("analyse", _analysis(stage - 1, course.metric), each))
+    analysis = _analysis(stage - 1, course.metric)
+    return part.lanes.fetch(part.lanes.call("analyse", analysis, each, seldom=True))
 
 
 def add_transfer(results: Results) -> None:
@@ -58,9 +60,7 @@ def add_transfer(results: Results) -> None:
     scratch = [r for r in results.runs if r.name == "separate" and r.extras.get("chosen", True)]
     if len(scratch) == 1 and len(results.tasks) > 1:
         for run in results.runs:
-            if not {"joint", "gdumb"} & set(
-                run.name.split("+")
-            ):  # These do not learn task by task.
+            if NOT_TASK_BY_TASK.isdisjoint(run.name.split("+")):
                 better = results.score.higher_is_better
                 run.extras["transfer"] = transfer(run.extras, scratch[0].extras, 0.0, better)
 

@@ -1,5 +1,7 @@
 """How every script starts and ends."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -59,6 +61,10 @@ def _is_joined() -> bool:
 
 def start_jax() -> None:
     """Keeps compiled programs on disk for a repeated command, and joins any other processes."""
+    # Importing and tracing make millions of lasting objects. Searching them for cycles, as they
+    # come and once more at exit, would take a fifth of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     import jax
     import platformdirs
 

@@ -23,12 +23,12 @@ from . import builders, choices, flags, lab_memory, lab_report, lab_tasks, outpu
 from .choices import Choice
 from .presets import DEFAULTS
 from .settings import show
-from .train_experiment import execute
+from .train_experiment import FOUNDATIONS, execute
 
 PRESET, SEEDS = "two_tasks", 8
 TASKS = {**{name: DEFAULTS[name] for name in builders.STREAM_SETTINGS}, "scenario": "domain"}
 SETTINGS = {
-    **{name: value for name, value in DEFAULTS.items() if name not in {*TASKS, "augment", "model"}},
+    **{name: value for name, value in DEFAULTS.items() if name not in FOUNDATIONS},
     **builders.model_defaults("mlp"),
     **{"model.hidden": (16, 16), "model.activation": "tanh"},
     **{"optimizer": "sgd", "learning_rate": 0.1, "batch_size": (64,), "steps": 600},

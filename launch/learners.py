@@ -1,7 +1,7 @@
 """Saved learners on the command line: those that `launch.train` leaves, and how to find one."""
 
 import argparse
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,29 +12,23 @@ from . import data_flags
 if TYPE_CHECKING:
     from cl_jax.learner import Learner
     from cl_jax.training.loop import Part
-    from cl_jax.training.sweep import Watch
 
+# Takes a finished part, and where each of its variants stands among the command's runs.
+Keep = Callable[["Part", Sequence[int]], None]
 FOLDER = "learners"
 MOST_RUNS = 100  # Of a larger sweep, only the first are kept.
 
 
-def keeping(
-    watch: "Watch",
-    folder: Path,
-    positions: Sequence[int],
-    seed: int,
-    reading: Mapping[str, Any] | None,
-) -> "Watch":
-    """A `watch` that also saves one seed of each run after the last task.
+def keeper(folder: Path, seed: int, reading: Mapping[str, Any] | None) -> Keep:
+    """Saves one seed of each run, under the run's position.
 
-    `positions` says where each variant stands among the command's runs.
     `reading` holds the options with which a user's own data was read, and is None for other data.
     """
     import jax
 
     from cl_jax.learner import Learner
 
-    def keep(part: "Part") -> None:
+    def keep(part: "Part", positions: Sequence[int]) -> None:
         members = enumerate(part.members)
         lanes = {positions[m.variant]: lane for lane, m in members if m.seed == seed}
         for position, lane in lanes.items():
@@ -43,12 +37,7 @@ def keeping(
                 if jax.process_index() == 0:
                     learner.save(folder / FOLDER / str(position))
 
-    def both(part: "Part", stage: int) -> Mapping[str, Any] | None:
-        if stage == len(part.course.names):
-            keep(part)
-        return watch(part, stage)
-
-    return both
+    return keep
 
 
 def load(folder: Path, run: str | None, model: str | None, strategy: str | None) -> "Learner":

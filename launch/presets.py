@@ -24,6 +24,7 @@ DEFAULTS: dict[str, Any] = {
     "evaluations": 0,
     "interference": False,
     "precision": "float32",
+    "sensitivity": True,  # whether to find which columns a progressive network's last task uses
 }
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from cl_jax.strategies.augment import Augment
 from cl_jax.strategies.base import Strategy
 from cl_jax.strategies.chain import chain
 from cl_jax.strategies.router import with_router
+from cl_jax.training.loop import Part
 from cl_jax.training.stream_course import StreamCourse
 from cl_jax.training.sweep import Watch
 
@@ -28,8 +29,8 @@ from .choices import Choice, Settings
 from .presets import DEFAULTS, PRESETS, Preset
 from .settings import parse_settings, show
 
-# These decide the tasks, the other settings or the links, so they cannot be swept.
-FOUNDATIONS = (*builders.STREAM_SETTINGS, "model", "augment")
+# These decide the tasks, the other settings, the links or the report, so they cannot be swept.
+FOUNDATIONS = (*builders.STREAM_SETTINGS, "model", "augment", "sensitivity")
 
 
 def conduct(sets: Sequence[str]) -> None:
@@ -59,7 +60,11 @@ def conduct(sets: Sequence[str]) -> None:
 
     def compute(folder: Path) -> Results:
         data = dataset or load(settings["dataset"], flags.DATA_DIR.value)
-        results = execute(data, settings, runs, seeds, folder, reading if own_data else None)
+        watch = watch_columns if settings["sensitivity"] else None
+        keep = None
+        if settings["stream"] == "split" and not settings["padding"]:
+            keep = learners.keeper(folder, seeds[0], reading if own_data else None)
+        results = execute(data, settings, runs, seeds, folder, watch, keep)
         results.title = Path(own_data).name if own_data else name
         return results
 
@@ -101,13 +106,10 @@ def execute(
     runs: Sequence[Choice],
     seeds: Sequence[int],
     folder: Path | None = None,
-    reading: Settings | None = None,
     watch: Watch | None = None,
+    keep: learners.Keep | None = None,
 ) -> Results:
-    """Runs that share a model and a schedule share a course, and may share compiled programs.
-
-    With no `watch` of the caller's, it looks inside progressive networks and saves learners.
-    """
+    """Runs that share a model and a schedule share a course, and may share compiled programs."""
     stream = builders.build_stream(dataset, settings)
     course_of = functools.cache(StreamCourse)
     stream_in = functools.cache(lambda name: dataclasses.replace(stream, scenario=name))
@@ -123,9 +125,7 @@ def execute(
     done: dict[int, Run] = {}
     for number, (course, variants) in enumerate(groups.items()):
         saves = folder and folder / "checkpoints" / f"course {number}"
-        watching = watch or watch_columns
-        if folder and not watch and settings["stream"] == "split" and not settings["padding"]:
-            watching = learners.keeping(watching, folder, [*variants], seeds[0], reading)
+        watching = functools.partial(_look, watch, keep, [*variants])
         made = experiment.compare(
             course, [*variants.values()], seeds, saves and saves / "test", watching
         )
@@ -138,6 +138,14 @@ def execute(
     results = Results(stream.metric, list(stream.names), ordered)
     add_transfer(results)
     return results
+
+
+def _look(
+    watch: Watch | None, keep: learners.Keep | None, positions: list[int], part: Part, stage: int
+) -> Mapping[str, Any] | None:
+    if keep and stage == len(part.course.names):
+        keep(part, positions)
+    return watch(part, stage) if watch else None
 
 
 def _digest(dataset: Dataset) -> str:

@@ -89,7 +89,7 @@ class PerTask(Strategy):
     def init(self, ctx: Context) -> Memory:
         """The last task's part stays live, so the bank is one short of the number of tasks."""
         flat, slots = flatten_dict(ctx.variables), ctx.problem.tasks - 1
-        paths = self.owned(ctx) if slots else ()
+        paths = sorted(self.owned(ctx)) if slots else ()  # A set's order would miss the cache.
         bank = {
             path: jnp.zeros_like(flat[path], shape=(slots, *flat[path].shape)) for path in paths
         }

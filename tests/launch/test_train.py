@@ -11,6 +11,7 @@ from absl import flags
 from absl.testing import flagsaver
 
 from cl_jax.errors import UserError
+from cl_jax.learner import Learner
 from cl_jax.report.results import Results
 from launch import train
 from launch.presets import PRESETS
@@ -65,6 +66,14 @@ def test_a_sweep_is_chosen_on_validation_data(command):
     results = Results.load(out)
     assert results.labels == ["naive (learning_rate=0)", "naive (learning_rate=0.02)"]
     assert results["naive"].settings == {"learning_rate": 0.02}
+
+
+def test_each_run_keeps_its_own_learner_and_the_analysis_can_be_left_out(command):
+    arguments = ["--tasks=2", "--scenario=task", "--set=sensitivity=false"]
+    out = command(*QUICK, *arguments, "--strategy=naive,progressive")
+    assert "sensitivity" not in Results.load(out)["progressive"].extras
+    saved = [Learner.load(out / "learners" / position).strategy.name for position in "01"]
+    assert saved == ["naive", "progressive"]
 
 
 def test_a_model_and_a_strategy_by_import_path(command, tmp_path, monkeypatch):
@@ -151,6 +160,19 @@ def test_a_mistake_ends_without_a_traceback():
     error = process.communicate(timeout=300)[1]
     assert process.returncode == 1
     assert "Error: Unknown strategy 'replya'" in error and "Traceback" not in error
+
+
+def test_a_repeated_command_compiles_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(cache := tmp_path / "cache"))
+    arguments = [*QUICK, "--strategy=separate", "--tasks=2", "--scenario=task"]
+    programs = []
+    for hash_seed in "12":  # Sets then differ in order.
+        monkeypatch.setenv("PYTHONHASHSEED", hash_seed)
+        process = start("-m", "launch.train", *arguments, f"--out={tmp_path / hash_seed}")
+        error = process.communicate(timeout=300)[1]
+        assert process.returncode == 0, error
+        programs.append(set(cache.iterdir()))
+    assert programs[0] and programs[0] == programs[1]
 
 
 def test_two_processes_equal_one_and_survive_a_death(command, tmp_path):
