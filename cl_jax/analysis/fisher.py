@@ -1,5 +1,6 @@
 """Means over examples of each parameter's squared or absolute gradient, in bounded memory."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -12,6 +13,8 @@ from cl_jax.data.batches import Batch, TaskData
 KINDS = ("exact", "sampled", "empirical")
 ROWS = 251  # a prime, so that no other axis of a model is taken for the rows
 GRADIENT_VALUES = 2**22  # held at once, on the general path
+MOST_AT_ONCE = 16  # of rows, and of directions, on that path
+Leaves = dict[int, jax.Array]  # some parameters, by their position among the leaves
 # (outputs [rows, outputs], batch, the batch's number) -> directions [rows, k, outputs]
 Directions = Callable[[jax.Array, Batch, jax.Array], jax.Array]
 
@@ -52,7 +55,7 @@ def mean_gradient_size(
 
     A dense kernel's gradient on one example is the outer product of its input a and its output's
     gradient d, so the sum over examples is size(a)' size(d) (Goodfellow 2015). All other
-    parameters, and with `fast` off all of them, take one `jax.grad` for each example and k.
+    parameters, and with `fast` off all of them, take a backward pass for each example and k.
     """
     leaves, structure = jax.tree.flatten(ctx.params)
 
@@ -66,7 +69,7 @@ def mean_gradient_size(
         sums = {}
         if fast:
 
-            def add_direction(afters: dict[int, jax.Array], vector: jax.Array) -> tuple[dict, None]:
+            def add_direction(afters: Leaves, vector: jax.Array) -> tuple[Leaves, None]:
                 (own,) = pull_back(vector)
                 return {at: afters[at] + size(own[at].astype(jnp.float32)) for at in own}, None
 
@@ -76,11 +79,11 @@ def mean_gradient_size(
                 sums[at] = after.sum(0) if before is None else before.T @ after
         if others := {at: leaves[at] for at in (*tapped.others, *tapped.nudges) if at not in sums}:
 
-            def along(own: dict[int, jax.Array], row: jax.Array, vector: jax.Array) -> jax.Array:
+            def of_row(own: Leaves, row: jax.Array) -> jax.Array:
                 merged = [own.get(at, leaf) for at, leaf in enumerate(leaves)]
-                return forward(merged, batch.x[row][None], batch.task[row][None])[0] @ vector
+                return forward(merged, batch.x[row][None], batch.task[row][None])[0]
 
-            sums |= _sum_one_by_one(jax.grad(along), others, vectors, size)
+            sums |= _sum_one_by_one(of_row, others, vectors, size)
         return [total + sums.get(at, 0) for at, total in enumerate(totals)]
 
     totals = data.fold(add, [jnp.zeros(leaf.shape) for leaf in leaves], ROWS)
@@ -88,20 +91,36 @@ def mean_gradient_size(
 
 
 def _sum_one_by_one(
-    gradient: Callable[..., dict[int, jax.Array]],
-    params: dict[int, jax.Array],
+    outputs_of: Callable[[Leaves, jax.Array], jax.Array],
+    params: Leaves,
     vectors: jax.Array,
     size: Callable[[jax.Array], jax.Array],
-) -> dict[int, jax.Array]:
+) -> Leaves:
+    """A row's directions [k, outputs] share its forward pass.
+
+    A CPU takes one row at a time: several would make grouped convolutions, which are slow there.
+    """
     rows, k, width = vectors.shape
-    values = sum(leaf.size for leaf in params.values())
-    group = min(max(GRADIENT_VALUES // values, 1), 32, rows * k)
-    flat = jnp.pad(vectors.reshape(-1, width), ((0, -rows * k % group), (0, 0)))
-    row = jnp.minimum(jnp.arange(len(flat)) // k, rows - 1)
-
-    def add(totals: dict[int, jax.Array], own: tuple[jax.Array, jax.Array]) -> tuple[dict, None]:
-        each = jax.vmap(gradient, (None, 0, 0))(params, *own)
-        return {at: totals[at] + size(each[at]).sum(0) for at in totals}, None
-
+    room = max(GRADIENT_VALUES // sum(leaf.size for leaf in params.values()), 1)
+    directions = -(-k // -(-k // min(room, MOST_AT_ONCE)))
+    together = 1 if jax.default_backend() == "cpu" else min(room // directions, MOST_AT_ONCE)
+    padded = jnp.pad(vectors, ((0, -rows % together), (0, -k % directions), (0, 0)))
+    positions = jnp.minimum(jnp.arange(len(padded)), rows - 1)
     zeros = {at: jnp.zeros(leaf.shape) for at, leaf in params.items()}
-    return jax.lax.scan(add, zeros, (row.reshape(-1, group), flat.reshape(-1, group, width)))[0]
+
+    def of_row(row: jax.Array, groups: jax.Array) -> Leaves:
+        pull_back = jax.vjp(lambda own: outputs_of(own, row), params)[1]
+
+        def add(sums: Leaves, group: jax.Array) -> tuple[Leaves, None]:
+            (each,) = jax.vmap(pull_back)(group)
+            # Plain additions fuse with `size`, and a reduction would not.
+            return {at: functools.reduce(jnp.add, size(each[at]), sums[at]) for at in sums}, None
+
+        return jax.lax.scan(add, zeros, groups)[0]
+
+    def add_rows(totals: Leaves, some: tuple[jax.Array, jax.Array]) -> tuple[Leaves, None]:
+        sums = jax.vmap(of_row)(*some)
+        return {at: totals[at] + sums[at].sum(0) for at in totals}, None
+
+    groups = padded.reshape(len(padded) // together, together, -1, directions, width)
+    return jax.lax.scan(add_rows, zeros, (positions.reshape(-1, together), groups))[0]

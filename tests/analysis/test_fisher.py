@@ -97,7 +97,10 @@ def test_the_identity_is_used_only_where_it_holds():
     assert tapped_names(ctx, data.everything().x) == dense | {"tied.bias", "norm.bias"}
 
 
-def test_both_paths_equal_a_plain_jacobian_with_shared_weights():
+@pytest.mark.parametrize(("backend", "most"), [("cpu", 1), ("cpu", 16), ("gpu", 2)])
+def test_both_paths_equal_a_plain_jacobian_with_shared_weights(monkeypatch, backend, most):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(module, "MOST_AT_ONCE", most)
     ctx, data, x, _ = situation(Awkward(), (3, 3, 1))
 
     def log_p(params):
@@ -114,6 +117,13 @@ def test_both_paths_equal_a_plain_jacobian_with_shared_weights():
     for plain, fast, general in zip(*map(jax.tree.leaves, all_three()), strict=True):
         np.testing.assert_allclose(fast, plain, rtol=2e-4, atol=1e-9)
         np.testing.assert_allclose(general, plain, rtol=2e-4, atol=1e-9)
+
+
+def test_directions_that_do_not_fill_their_last_group(monkeypatch):
+    monkeypatch.setattr(module, "MOST_AT_ONCE", 2)
+    ctx, data, x, _, _ = softmax_regression(objective=Gaussian())  # three directions
+    found = jax.jit(lambda: fisher(ctx, data, fast=False))()["Dense_0"]["kernel"]
+    np.testing.assert_allclose(found, np.tile(2 * (x**2).mean(0)[:, None], 3), rtol=1e-5)
 
 
 def test_bfloat16_keeps_the_fast_path():
