@@ -60,7 +60,7 @@ def add_transfer(results: Results) -> None:
     scratch = [r for r in results.runs if r.name == "separate" and r.extras.get("chosen", True)]
     if len(scratch) == 1 and len(results.tasks) > 1:
         for run in results.runs:
-            if NOT_TASK_BY_TASK.isdisjoint(run.name.split("+")):
+            if run.steps and NOT_TASK_BY_TASK.isdisjoint(run.name.split("+")):
                 better = results.score.higher_is_better
                 run.extras["transfer"] = transfer(run.extras, scratch[0].extras, 0.0, better)
 

@@ -136,7 +136,7 @@ class Learner:
                 warnings.warn(f"'{chosen or same[0]}' had these examples: skipped.", stacklevel=2)
                 continue
             if chosen in learner.tasks:
-                raise UserError(f"The task '{chosen}' was learned before, from other examples.")
+                raise UserError(f"The task '{chosen}' was learned before. Choose another name.")
             lesson = Lesson(chosen or learner._free_name(stem), fingerprint, (), 0, 0)
             learner = learner._learn(*learner._admit(lesson, task, options), progress)
         return learner

@@ -88,7 +88,10 @@ def choose(
     """
     if not names:
         raise UserError("--strategy names no strategy.")
-    asked = {label(strategy): strategy for strategy in (named_strategy(n, kinds) for n in names)}
+    asked: dict[str, Strategy] = {}
+    for strategy in (named_strategy(name, kinds) for name in names):
+        if asked.setdefault(label(strategy), strategy).settings() != strategy.settings():
+            raise UserError(f"Two strategies are called '{label(strategy)}'. Use --sweep for that.")
     strategies = {name: complete(strategy) for name, strategy in asked.items()}
     of_strategies = strategy_defaults(strategies.values())
     known = {**of_strategies, **defaults}

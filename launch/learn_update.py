@@ -134,6 +134,7 @@ def _configured(learner: Learner, sets: Sequence[str]) -> Learner:
         resized = structure != jax.tree.structure(
             choices.configured(learner.strategy, {name: value})
         )
+        resized |= name == "momentum" and 0 in (value, current[name])  # Momentum has a state.
         if resized or name in FIXED or name.startswith("model."):
             raise UserError(
                 f"This learner has {name}={show(current[name])}, which cannot change. "

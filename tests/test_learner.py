@@ -92,7 +92,7 @@ def test_scaling_never_sees_held_out_or_later_rows(june):
 def test_examples_are_learned_once_and_a_name_is_used_once(june):
     with pytest.warns(match="had these examples: skipped"):
         assert june.learn(*MAY) is june and june.learn(*JUNE, name="June") is june
-    with pytest.raises(UserError, match="'May' was learned before, from other examples"):
+    with pytest.raises(UserError, match="'May' was learned before. Choose another name"):
         june.learn(*JULY, name="May")
 
 

@@ -11,6 +11,8 @@ from cl_jax.context import Context, Params
 from cl_jax.data.batches import Batch
 
 
+# A small difference of two losses would drown in an accelerator's rounded products.
+@jax.default_matmul_precision("highest")
 def interference(before: Context, after: Context, grads: Params, old: Batch) -> dict[str, Any]:
     """Scalars for the update d = after - before, with L the loss on the `old` training examples.
 

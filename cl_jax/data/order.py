@@ -1,6 +1,5 @@
 """The order in which a seed meets examples. It depends on the seed and the task alone."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,23 +10,31 @@ SHUFFLED_AT_ONCE = 8192
 TRAINING, CONSOLIDATING, PROBING = 1, 2, 3  # purposes, which keep a seed's orders apart
 
 
-def shuffled(count: int, start: int, stop: int, seed: int, *purpose: int) -> np.ndarray:
-    """Entries start to stop of an endless chain of permutations of range(count)."""
-    size = count * -(-SHUFFLED_AT_ONCE // count)
-    numbers = range(start // size, max(stop - 1, start) // size + 1)
-    blocks = [_epochs(count, size, seed, (*purpose, number)) for number in numbers]
-    return (np.concatenate(blocks) if blocks[1:] else blocks[0])[start % size :][: stop - start]
+class Shuffle:
+    """An endless chain of permutations of range(count), read in slices."""
 
+    def __init__(self, count: int, seed: int, *purpose: int) -> None:
+        self._count, self._seed, self._purpose = count, seed, purpose
+        self._size = count * -(-SHUFFLED_AT_ONCE // count)
+        self._last: dict[int, np.ndarray] = {}  # An epoch of a large task lasts for many chunks.
 
-@functools.lru_cache(maxsize=16)  # An epoch of a large task lasts for many chunks.
-def _epochs(count: int, size: int, seed: int, purpose: tuple[int, ...]) -> np.ndarray:
-    random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=purpose))
-    return random.permuted(np.tile(np.arange(count), (size // count, 1)), axis=1).ravel()
+    def between(self, start: int, stop: int) -> np.ndarray:
+        numbers = range(start // self._size, max(stop - 1, start) // self._size + 1)
+        blocks = [self._block(number) for number in numbers]
+        joined = np.concatenate(blocks) if blocks[1:] else blocks[0]
+        return joined[start % self._size :][: stop - start]
+
+    def _block(self, number: int) -> np.ndarray:
+        if number not in self._last:
+            entropy = np.random.SeedSequence(self._seed, spawn_key=(*self._purpose, number))
+            epochs = np.tile(np.arange(self._count), (self._size // self._count, 1))
+            self._last = {number: np.random.default_rng(entropy).permuted(epochs, axis=1).ravel()}
+        return self._last[number]
 
 
 def sample(picks: Picks, size: int, seed: int, *purpose: int) -> Picks:
     """Up to `size` of the picks in random order, then padding."""
-    chosen = shuffled(len(picks.row), 0, min(size, len(picks.row)), seed, *purpose)
+    chosen = Shuffle(len(picks.row), seed, *purpose).between(0, min(size, len(picks.row)))
     return padded(Picks(*(array[chosen] for array in picks)), size)
 
 

@@ -14,6 +14,7 @@ from cl_jax.data.batches import Batch, TaskData
 
 Flatten = Callable[[jax.Array], jax.Array]  # stored x -> float32 [rows, features]
 
+EXACT = "highest"  # for products that cancel, which an accelerator would round to a few digits
 ROWS_PER_CLUSTER = 50  # With few examples, fewer clusters are used.
 ROWS_AT_ONCE = 256
 K_MEANS_ROUNDS = 12
@@ -45,7 +46,8 @@ class Mixture(struct.PyTreeNode):
         """log p(x) [rows] of one mixture, for x [rows, features]."""
         origin = self.means[self.counts.argmax()]  # Near the data, so that little cancels.
         x, means = x - origin, self.means - origin
-        along = jnp.einsum("nf,krf->nkr", x, self.axes) - jnp.einsum("kf,krf->kr", means, self.axes)
+        along = jnp.einsum("nf,krf->nkr", x, self.axes, precision=EXACT)
+        along -= jnp.einsum("kf,krf->kr", means, self.axes, precision=EXACT)
         explained = jnp.sum(along**2 * (self.variances / (self.variances + noise)), 2)
         volume = jnp.log1p(self.variances / noise).sum(1) + x.shape[1] * jnp.log(2 * jnp.pi * noise)
         each = -((_distances(x, means) - explained) / noise + volume) / 2
@@ -163,7 +165,8 @@ def subset(data: TaskData, chosen: jax.Array) -> TaskData:
 
 def _distances(x: jax.Array, centres: jax.Array) -> jax.Array:
     """Squared distances [rows, centres]."""
-    return jnp.sum(x**2, 1)[:, None] - 2 * x @ centres.T + jnp.sum(centres**2, 1)
+    products = jnp.matmul(2 * x, centres.T, precision=EXACT)
+    return jnp.sum(x**2, 1)[:, None] - products + jnp.sum(centres**2, 1)
 
 
 def _orthonormal(vectors: jax.Array) -> jax.Array:

@@ -39,7 +39,7 @@ class Router(Densities):
                 return jax.lax.cond(jnp.any(found == task), own, lambda: outputs)
 
             blank = jnp.zeros((len(x), ctx.problem.outputs))
-            return jax.lax.fori_loop(0, ctx.problem.tasks, answer, blank)
+            return jax.lax.fori_loop(0, found.max() + 1, answer, blank)
 
         return routed
 

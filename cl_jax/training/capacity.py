@@ -1,5 +1,6 @@
 """What fits on a device, and how many lanes it takes at a time."""
 
+import os
 from collections.abc import Callable
 
 import jax
@@ -41,6 +42,9 @@ def lanes_per_device(
     else:
         room = DEVICE_SHARE * (device_bytes() - shared_bytes)
         lane_bytes = STATE_COPIES * state_bytes + activation_bytes()
+    most = os.environ.get("CL_JAX_LANES") or str(max(1, int(room // max(lane_bytes, 1))))
+    if not most.isdecimal() or int(most) < 1:
+        raise UserError(f"CL_JAX_LANES must be a whole number of 1 or more, not '{most}'.")
     each = -(-lanes // jax.device_count())
-    parts = -(-each // max(1, int(room // max(lane_bytes, 1))))
+    parts = -(-each // int(most))
     return -(-each // parts)

@@ -32,6 +32,8 @@ class Lanes:
         self.width = width
         self.size = width * len(devices)
         self.seconds: dict[str, float] = collections.defaultdict(float)
+        self.running: dict[str, float] = collections.defaultdict(float)  # of those, in programs
+        self.data: dict[str, Any] = {}  # what all parts on these lanes share
         self.chunk_steps = 1  # The loop adapts it to the speed of a step.
 
     @contextlib.contextmanager
@@ -83,7 +85,8 @@ class Lanes:
         not optimized on a CPU, which makes it several times quicker to compile.
         """
         args = (*each, *shared)
-        key = (function, self.mesh, signature(args))
+        precision = jax.config.values["jax_default_matmul_precision"]
+        key = (function, self.mesh, precision, signature(args))
         if (program := _programs.pop(key, None)) is None:
             with self.timed("compile"):
                 lowered = self._lower(function, len(each), args, donate)
@@ -92,8 +95,11 @@ class Lanes:
         _programs[key] = program
         if len(_programs) > PROGRAMS_KEPT:
             _programs.popitem(last=False)
+        start = time.perf_counter()
         with self.timed(account):
-            return jax.block_until_ready(program(*args))
+            results = jax.block_until_ready(program(*args))
+        self.running[account] += time.perf_counter() - start
+        return results
 
     def _lower(
         self, function: Callable[..., Any], batched: int, args: tuple, donate: int | None

@@ -4,7 +4,6 @@ import abc
 import collections
 import dataclasses
 import functools
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -75,6 +74,10 @@ class Course(abc.ABC):
     def evaluate(self, part: "Part") -> np.ndarray:
         """Held-out scores [lanes, tasks]."""
 
+    def identity(self) -> Any:
+        """JSON that tells this course from others with the same names and shapes."""
+        return None
+
     def conclude(self, part: "Part") -> None:  # noqa: B027
         """Logs anything more that is measured after the last task."""
 
@@ -113,6 +116,7 @@ class Part:
         self.data: dict[str, Any] = {}  # the course's own arrays, which it can make again
         self._log: dict[str, list[np.ndarray]] = collections.defaultdict(list)
         self._signature: Any = None
+        self._fetched: tuple[State | None, Arrays] = None, {}
 
     @property
     def form(self) -> Strategy:
@@ -147,7 +151,9 @@ class Part:
 
     def lane_state(self, lane: int) -> Arrays:
         """One lane's state on the host, by path."""
-        return {name: array[lane] for name, array in named(self.lanes.fetch(self.state)).items()}
+        if self._fetched[0] is not self.state:
+            self._fetched = self.state, named(self.lanes.fetch(self.state))
+        return {name: array[lane] for name, array in self._fetched[1].items()}
 
     def predict(self, x: np.ndarray, task: int = 0) -> np.ndarray:
         """Outputs [lanes, rows, outputs] for stored x. Only the task scenario reads `task`."""
@@ -178,10 +184,11 @@ def learn_task(part: Part, task: int, pause: Callable[[int], None] = lambda step
                 part.carry, part.begun = course.begin(part), True
             pause(0)
         while (left := part.clock.steps - part.clock.step) > 0:
-            start, compiling = time.perf_counter(), lanes.seconds["compile"]
+            before = lanes.running["train"]
             with lanes.timed("train"):
                 taken = course.train(part, min(left, lanes.chunk_steps))
-            spent = time.perf_counter() - start - (lanes.seconds["compile"] - compiling)
+            # The host's time is left out: much of it is fixed, so shorter chunks would add to it.
+            spent = lanes.running["train"] - before
             lanes.chunk_steps = agreed(max(1, round(taken * CHUNK_SECONDS / max(spent, 1e-4))))
             part.clock = part.clock._replace(step=part.clock.step + taken)
             pause(taken)

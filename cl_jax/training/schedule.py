@@ -80,14 +80,21 @@ class Timetable:
             return steps * self.rows(task)
         return self._epochs(task) * self.sizes[task]
 
-    def batches(self, pool: Picks, seed: int, clock: Clock, count: int, mixed: bool) -> Picks:
+    @staticmethod
+    def shuffle(pool: Picks, seed: int, clock: Clock, mixed: bool) -> order.Shuffle:
+        """The order in which this phase goes through the pool."""
+        task = 0 if mixed else clock.task
+        return order.Shuffle(len(pool.row), seed, order.TRAINING, task, clock.phase)
+
+    def batches(
+        self, pool: Picks, shuffle: order.Shuffle, clock: Clock, count: int, mixed: bool
+    ) -> Picks:
         """The next batches [count, rows]. If tasks are `mixed`, all go through one pool in turn."""
         task, rows = clock.task, self.rows(clock.task)
         fresh = self.examples(task) // self.steps(task) if self.sizes[task] < rows else rows
         within = np.arange(count)[:, None] * fresh + np.arange(rows) % fresh
         start = clock.step * fresh + (sum(map(self.examples, range(task))) if mixed else 0)
-        purpose = (order.TRAINING, 0 if mixed else task, clock.phase)
-        chosen = order.shuffled(len(pool.row), start, start + count * fresh, seed, *purpose)[within]
+        chosen = shuffle.between(start, start + count * fresh)[within]
         whole_task = clock.steps == self.steps(task)
         past_end = whole_task & (clock.step * fresh + within >= self.examples(task))
         weight = (np.arange(rows) < fresh) & ~past_end

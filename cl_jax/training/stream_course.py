@@ -27,6 +27,7 @@ CHUNK_ROWS = 2**16  # of one lane
 DEVICE_CHUNK_ROWS = 2**21  # of all lanes on a device
 EVALUATED_ROWS = 256
 PROBED_ROWS = 256
+PROBLEMS_KEPT = 4096
 
 
 class StreamCourse(Course):
@@ -42,10 +43,9 @@ class StreamCourse(Course):
         self._arrays = {"train": (data.x_train, data.y_train), "test": (data.x_test, data.y_test)}
         self.shared_bytes = sum(a.nbytes for pair in self._arrays.values() for a in pair)
         check_fits("The data set", self.shared_bytes)
-        self._on_devices: dict[Any, Any] = {}
         self.tasks = functools.lru_cache(maxsize=32)(stream.tasks)
         self._scalings: dict[str, Any] = {}
-        self._problem = functools.lru_cache(maxsize=2048)(self._pose)
+        self._problems: dict[tuple[int, bool], Problem] = {}
 
     def prepare(self, strategy: Strategy) -> Strategy:
         scenario = self.stream.scenario
@@ -54,7 +54,15 @@ class StreamCourse(Course):
         return strategy
 
     def problem(self, seed: int, strategy: Strategy) -> Problem:
-        return self._problem(seed, strategy.modular)
+        if (key := (seed, strategy.modular)) not in self._problems:
+            if len(self._problems) == PROBLEMS_KEPT:
+                self._problems, self._scalings = {}, {}
+            self._problems[key] = self._pose(*key)
+        return self._problems[key]
+
+    def identity(self) -> Any:
+        data = digest(*(np.ascontiguousarray(a) for pair in self._arrays.values() for a in pair))
+        return [data, self.stream.scenario, str(self.schedule)]
 
     def _pose(self, seed: int, modular: bool) -> Problem:
         data, tasks = self.stream.dataset, self.tasks(seed)
@@ -88,9 +96,13 @@ class StreamCourse(Course):
     def begin(self, part: Part) -> chunks.Tally:
         task, lanes = part.clock.task, part.lanes
         strategy = part.members[0].strategy
-        part.data["pools"] = self._pools(
-            part, range(len(self.names)) if strategy.mixes_stream else [task]
-        )
+        mixed = strategy.mixes_stream
+        if not (mixed and "pools" in part.data):
+            part.data["pools"] = self._pools(part, range(len(self.names)) if mixed else [task])
+        part.data["shuffles"] = [
+            self.timetable.shuffle(pool, member.seed, part.clock, mixed)
+            for pool, member in zip(part.data["pools"], part.members, strict=True)
+        ]
         part.data["old"] = None
         if self.schedule.interference:
             # A modular model takes one task a batch.
@@ -108,9 +120,8 @@ class StreamCourse(Course):
         shape = (lanes.size, room, rows if form.reads_stream else 0)
         picks = Picks(*(np.zeros(shape, array.dtype) for array in part.data["pools"][0]))
         for lane, pool in enumerate(part.data["pools"] if form.reads_stream else ()):
-            own = self.timetable.batches(
-                pool, part.members[lane].seed, clock, count, form.mixes_stream
-            )
+            shuffle = part.data["shuffles"][lane]
+            own = self.timetable.batches(pool, shuffle, clock, count, form.mixes_stream)
             for array, values in zip(picks, own, strict=True):
                 array[lane, :count] = values
         picks = lanes.spread(picks)
@@ -193,10 +204,9 @@ class StreamCourse(Course):
         return part.data["maps"]
 
     def _shared(self, part: Part, which: str) -> Any:
-        key = (part.lanes.mesh, which)
-        if key not in self._on_devices:
-            self._on_devices[key] = part.lanes.share(self._arrays[which])
-        return self._on_devices[key]
+        if which not in part.lanes.data:
+            part.lanes.data[which] = part.lanes.share(self._arrays[which])
+        return part.lanes.data[which]
 
 
 def _maps_of(tasks: Sequence[Task]) -> chunks.Maps:

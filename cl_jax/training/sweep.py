@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,10 +13,10 @@ from tqdm import tqdm
 
 from cl_jax.context import Clock
 from cl_jax.errors import UserError
-from cl_jax.strategies.chain import label
 from cl_jax.training.capacity import lanes_per_device
 from cl_jax.training.checkpoint import Arrays, Checkpoints, filled, named
-from cl_jax.training.lanes import Lanes, signature
+from cl_jax.training.identity import identity
+from cl_jax.training.lanes import Lanes, agreed
 from cl_jax.training.loop import Course, Member, Part, learn_task, state_shapes
 from cl_jax.training.state import activation_bytes, count_bytes
 
@@ -61,9 +62,12 @@ class Sweep:
             groups[jax.tree.structure((member.strategy, member.optimizer))].append(position)
         self.groups = list(groups.values())
         # Tracing every group now brings out a model's or a strategy's errors before any compile.
-        self.widths = [self._width(group) for group in self.groups]
+        self.widths = [agreed(self._width(group)) for group in self.groups]
         self.blocks = [[Block(group)] for group in self.groups]
-        if checkpoints is not None and (saved := checkpoints.restore()):
+        saved = None if checkpoints is None else checkpoints.restore()
+        if agreed(saved is not None) != (saved is not None):
+            raise UserError("The hosts see different checkpoints. Give them one shared folder.")
+        if saved:
             self._restore(*saved)
 
     def run(self, title: str = "") -> list[Arrays]:
@@ -170,10 +174,10 @@ class Sweep:
                     own = getattr(block, kind).items()
                     arrays |= {f"{len(records)}/{kind}/{name}": array for name, array in own}
                 records.append({"group": group, "members": block.members, "clock": block.clock})
-        self.checkpoints.save(arrays, {"sweep": self._identity(), "blocks": records})
+        self.checkpoints.save(arrays, {**self._identity, "blocks": records})
 
     def _restore(self, arrays: Arrays, record: Any) -> None:
-        if record["sweep"] != self._identity():
+        if any(record.get(name, own) != own for name, own in self._identity.items()):
             raise UserError("The checkpoints belong to another experiment. Choose another folder.")
         blocks = [Block(entry["members"], entry["clock"]) for entry in record["blocks"]]
         for name, array in arrays.items():
@@ -183,19 +187,9 @@ class Sweep:
         for entry, block in zip(record["blocks"], blocks, strict=True):
             self.blocks[entry["group"]].append(block)
 
-    def _identity(self) -> Any:
-        """Enough to tell most experiments apart. The command line checks all of its flags."""
-        members = [
-            [
-                m.seed,
-                label(m.strategy),
-                str(m.strategy.settings()),
-                str(jax.tree.leaves(m.optimizer)),
-            ]
-            for m in self.members
-        ]
-        first = self.course.setup(self.members[0], 0, 0)
-        return [list(self.course.names), self.steps(0), str(signature(first)[1]), members]
+    @functools.cached_property
+    def _identity(self) -> dict[str, Any]:
+        return identity(self.course, self.members, self.steps(0))
 
 
 def _joined(blocks: list[Block]) -> Iterator[Block]:

@@ -76,6 +76,13 @@ def test_each_run_keeps_its_own_learner_and_the_analysis_can_be_left_out(command
     assert saved == ["naive", "progressive"]
 
 
+def test_a_strategy_that_takes_no_steps_has_no_transfer_score(command):
+    sizes = ["--set=class_density.clusters=1", "--set=class_density.rank=1"]
+    arguments = ["--tasks=2", "--scenario=task", "--strategy=separate,class_density", *sizes]
+    results = Results.load(command(*QUICK, *arguments))
+    assert ["transfer" in run.extras for run in results.runs] == [True, False]
+
+
 def test_a_model_and_a_strategy_by_import_path(command, tmp_path, monkeypatch):
     source = """
 import cl_jax as cl, flax.linen as nn

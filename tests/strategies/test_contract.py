@@ -105,7 +105,8 @@ def test_contract(name, compiled, tmp_path, monkeypatch):
     np.testing.assert_array_equal(unwatched.matrix, result.matrix, "looking changes nothing")
 
     interrupt_in_second_task(strategy, tmp_path, monkeypatch)
-    np.testing.assert_array_equal(logits_of(run(strategy, checkpoints=tmp_path)), logits)
+    resumed = run(strategy, checkpoints=tmp_path, evaluations=2)
+    np.testing.assert_array_equal(logits_of(resumed), logits)
 
     if name in NO_EFFECT:
         idle, naive = logits_of(run(strategy.replace(**NO_EFFECT[name]))), reference("naive")

@@ -30,6 +30,7 @@ from cl_jax.strategies.widen import Widen
 from cl_jax.training import step
 from cl_jax.training.state import Setup, count_costs, entropy, init_state, refit, reset_optimizer
 
+pytestmark = pytest.mark.usefixtures("exact_products")
 ROWS = 6
 SMALL = MLP((4, 5), 2)
 NORMED = MLP((4,), 2, batch_norm=True)
@@ -128,12 +129,6 @@ def relu(x):
 
 def close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=2e-4, atol=2e-4)
-
-
-@pytest.fixture(autouse=True)
-def exact_products():
-    with jax.default_matmul_precision("highest"):
-        yield
 
 
 def test_heads_are_the_layers_that_feed_no_other():

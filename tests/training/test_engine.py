@@ -19,6 +19,7 @@ GLYPHS = synthetic.glyphs(20, 10)
 STREAM = cl.streams.split(GLYPHS, 3)
 MODEL = cl.models.MLP((8,))
 SGD = cl.optimizer("sgd", learning_rate=0.1)
+PLAIN_SGD = optax.sgd(2e-5)
 
 
 def weights(part, stage):
@@ -101,8 +102,10 @@ def test_an_epoch_shows_each_example_once_and_joint_mixes_them():
 
 
 def test_the_order_of_examples_does_not_depend_on_chunks():
-    whole = order.shuffled(7, 0, 21_000, 3, 1)
-    np.testing.assert_array_equal(order.shuffled(7, 8_000, 17_000, 3, 1), whole[8_000:17_000])
+    whole = order.Shuffle(7, 3, 1).between(0, 21_000)
+    shuffle = order.Shuffle(7, 3, 1)
+    for start, stop in ((8_000, 17_000), (17_000, 17_010), (5, 20)):
+        np.testing.assert_array_equal(shuffle.between(start, stop), whole[start:stop])
     np.testing.assert_array_equal(np.sort(whole.reshape(-1, 7)), np.tile(np.arange(7), (3000, 1)))
 
 
@@ -192,8 +195,41 @@ def test_a_run_resumes_in_parts_of_another_size(tmp_path, monkeypatch):
     monkeypatch.setattr(sweep, "lanes_per_device", lambda *_: 1)
     resumed = cl.run(STREAM, MODEL, cl.Naive(), SGD, checkpoints=tmp_path, **options).runs[0]
     np.testing.assert_allclose(final_weights(resumed), final_weights(whole), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"strategy": cl.Joint()},
+        {"optimizer": optax.sgd(1e-5)},
+        {"model": cl.models.MLP((8,), activation="tanh")},
+        {"stream": cl.streams.split(dataclasses.replace(GLYPHS, x_train=GLYPHS.x_train // 2), 3)},
+        {"batch_size": 5},
+    ],
+)
+def test_checkpoints_serve_only_their_own_experiment(change, tmp_path, monkeypatch):
+    monkeypatch.setattr(Checkpoints, "due", lambda self, boundary: boundary)
+    same = {"stream": STREAM, "model": MODEL, "strategy": cl.Naive(), "optimizer": PLAIN_SGD}
+    same |= {"steps": 2, "checkpoints": tmp_path}
+    first = cl.run(**same).runs[0]
     with pytest.raises(cl.UserError, match="another experiment"):
-        cl.run(STREAM, MODEL, cl.Joint(), SGD, checkpoints=tmp_path, **options)
+        cl.run(**same | change)
+    again = cl.run(**same | {"optimizer": optax.sgd(2e-5)}).runs[0]
+    assert again.seconds == first.seconds
+
+
+def test_an_accelerator_takes_as_many_lanes_as_fit(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "device_count", lambda: 2)
+    monkeypatch.setattr(capacity, "device_bytes", lambda: 21_000)
+    # Half of the 20,000 that the data leaves holds 20 lanes of 4 * 100 + 100.
+    assert capacity.lanes_per_device(40, 100, lambda: 100, 1000) == 20
+    assert capacity.lanes_per_device(44, 100, lambda: 100, 1000) == 11
+    monkeypatch.setenv("CL_JAX_LANES", "5")
+    assert capacity.lanes_per_device(40, 100, lambda: 100, 1000) == 5
+    monkeypatch.setenv("CL_JAX_LANES", "0")
+    with pytest.raises(cl.UserError, match="CL_JAX_LANES must be"):
+        capacity.lanes_per_device(40, 100, lambda: 100, 1000)
 
 
 def test_bfloat16_learns_and_keeps_float32_weights():
