@@ -42,7 +42,10 @@ def from_python(work: workloads.Work, scratch: Path) -> None:
 
 def row(name: str, data_dir: Path, scratch: Path) -> str:
     work, cache = workloads.cases(data_dir, scratch)[name], scratch / "cache"
-    work.write_inputs()
+    own = [f"--data_dir={data_dir}", f"--only={name}", f"--scratch={scratch}"]
+    helper = [sys.executable, "-m", __spec__.name, *own]
+    if work.write_inputs:  # Not in this process, since its children inherit its peak memory.
+        timed([*helper, "--write"])
     cold, runs = launched(work.script, work.flags, cache)
     programs = len(list(cache.iterdir()))
     warm, _ = launched(work.script, work.flags, cache)
@@ -52,9 +55,7 @@ def row(name: str, data_dir: Path, scratch: Path) -> str:
     cells += [f"{programs} / {len(list(cache.iterdir())) - programs}"]
     cells += [f"{cold.peak_bytes / 2**20:,.0f}"]
     if work.python:
-        flags = [f"--data_dir={data_dir}", f"--only={name}", f"--scratch={scratch}"]
-        finished = timed([sys.executable, "-m", __spec__.name, *flags])
-        cells += [f"{seconds:.1f}" for seconds in json.loads(finished.output)]
+        cells += [f"{seconds:.1f}" for seconds in json.loads(timed(helper).output)]
     return f"| {name} | {' | '.join(cells)} |" + " |" * (len(COLUMNS) - len(cells))
 
 
@@ -87,12 +88,17 @@ def main() -> None:
     parser.add_argument("--peer", help="a Python that has avalanche-lib")
     parser.add_argument("--only", action="append", help="a row of the first table; repeatable")
     parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--write", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     cases = workloads.cases(options.data_dir, options.scratch or Path())
     if unknown := set(options.only or ()) - cases.keys():
         parser.error(f"no case is called {min(unknown)!r}. There are: {'; '.join(cases)}")
     if options.scratch:
-        from_python(cases[options.only[0]], options.scratch)
+        work = cases[options.only[0]]
+        if options.write:
+            work.write_inputs()
+        else:
+            from_python(work, options.scratch)
         return
     print(f"| case | {' | '.join(COLUMNS)} |\n|---|{'---:|' * len(COLUMNS)}")
     for name in options.only or cases:
@@ -101,8 +107,8 @@ def main() -> None:
     if not options.only:
         with tempfile.TemporaryDirectory() as scratch:
             other_commands(Path(scratch))
-    for work in WORK if options.peer else ():
-        flags = [f"--peer={options.peer}", f"--data_dir={options.data_dir}", work]
+    for name in WORK if options.peer else ():
+        flags = [f"--peer={options.peer}", f"--data_dir={options.data_dir}", name]
         subprocess.run([sys.executable, "-m", "benchmarks.versus", *flags], check=True)
 
 

@@ -17,7 +17,7 @@ class Work(NamedTuple):
     flags: list[str]
     # Loads the data, and gives a function whose result has `save(path)`.
     python: Callable[[], Callable[[], Any]] | None = None
-    write_inputs: Callable[[], None] = lambda: None
+    write_inputs: Callable[[], None] | None = None
 
 
 def cases(data_dir: Path, scratch: Path) -> dict[str, Work]:
