@@ -17,6 +17,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks import workloads
 from benchmarks.processes import launched, timed
 from benchmarks.versus import WORK
@@ -25,6 +27,7 @@ COLUMNS = (
     *("cold", "compile", "train", "evaluate", "warm", "programs compiled, cold / warm", "peak MiB"),
     *("Python: load", "cold", "warm", "save"),
 )
+OTHERS = "other commands"
 SCRIPTS = ("train", "lab", "ngram", "rl", "learn", "predict", "report")
 
 
@@ -63,11 +66,12 @@ def other_commands(scratch: Path) -> None:
     """Those that write no results.json, each on what the one before it left."""
     data, trained, learner = scratch / "data.npz", scratch / "trained", scratch / "learner"
     workloads.write_examples(data, 60_000, 784)
+    np.save(inputs := scratch / "inputs.npy", np.load(data)["x_train"])
     rows = {
         "": ["train", f"--data={data}", "--set=steps=10", "--seeds=26", f"--out={trained}"],
-        "`cl-report`, with CSV, LaTeX and PDF": ["report", trained],
+        "`cl-report` of 4 runs × 26 seeds, with CSV, LaTeX and PDF": ["report", trained],
         "`cl-learn`, 60,000 images": ["learn", f"--data={data}", f"--out={learner}"],
-        "`cl-predict`, the same": ["predict", learner, f"--data={data}"],
+        "`cl-predict`, the same": ["predict", learner, f"--data={inputs}"],
     }
     print("\n| command | cold, s |\n|---|---:|")
     for name, (script, *flags) in rows.items():
@@ -86,12 +90,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", required=True, type=Path)
     parser.add_argument("--peer", help="a Python that has avalanche-lib")
-    parser.add_argument("--only", action="append", help="a row of the first table; repeatable")
+    parser.add_argument("--only", action="append", help=f"a row, or {OTHERS!r}; repeatable")
     parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--write", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     cases = workloads.cases(options.data_dir, options.scratch or Path())
-    if unknown := set(options.only or ()) - cases.keys():
+    if unknown := set(options.only or ()) - {*cases, OTHERS}:
         parser.error(f"no case is called {min(unknown)!r}. There are: {'; '.join(cases)}")
     if options.scratch:
         work = cases[options.only[0]]
@@ -101,12 +105,12 @@ def main() -> None:
             from_python(work, options.scratch)
         return
     print(f"| case | {' | '.join(COLUMNS)} |\n|---|{'---:|' * len(COLUMNS)}")
-    for name in options.only or cases:
+    for name in options.only or [*cases, OTHERS]:
         with tempfile.TemporaryDirectory() as scratch:
-            print(row(name, options.data_dir, Path(scratch)), flush=True)
-    if not options.only:
-        with tempfile.TemporaryDirectory() as scratch:
-            other_commands(Path(scratch))
+            if name == OTHERS:
+                other_commands(Path(scratch))
+            else:
+                print(row(name, options.data_dir, Path(scratch)), flush=True)
     for name in WORK if options.peer else ():
         flags = [f"--peer={options.peer}", f"--data_dir={options.data_dir}", name]
         subprocess.run([sys.executable, "-m", "benchmarks.versus", *flags], check=True)
