@@ -8,6 +8,7 @@ Each method runs one seed in a new process on one core, with no compilation cach
 import argparse
 import dataclasses
 import json
+import math
 import os
 import queue
 import resource
@@ -89,7 +90,7 @@ def absent_columns(records: list[dict[str, Any]]) -> None:
         now = records[stage - 1]
         padded = stage * (now["train"] - records[stage - 2]["train"])
         recompiling = now["compile"] - records[0]["compile"]
-        even = STEPS * recompiling / max(padded - now["train"], 1e-9)
+        even = STEPS * recompiling / extra if (extra := padded - now["train"]) > 0 else math.inf
         print(f"| {stage} | {now['train']:.2f} | {padded:.2f} | {recompiling:.1f} | {even:.0f} |")
 
 
