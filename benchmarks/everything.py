@@ -67,8 +67,9 @@ def other_commands(scratch: Path) -> None:
     data, trained, learner = scratch / "data.npz", scratch / "trained", scratch / "learner"
     workloads.write_examples(data, 60_000, 784)
     np.save(inputs := scratch / "inputs.npy", np.load(data)["x_train"])
+    quick = [f"--data={data}", "--set=steps=10", "--seeds=26", f"--out={trained}"]
+    timed([sys.executable, "-m", "launch.train", *quick])
     rows = {
-        "": ["train", f"--data={data}", "--set=steps=10", "--seeds=26", f"--out={trained}"],
         "`cl-report` of 4 runs × 26 seeds, with CSV, LaTeX and PDF": ["report", trained],
         "`cl-learn`, 60,000 images": ["learn", f"--data={data}", f"--out={learner}"],
         "`cl-predict`, the same": ["predict", learner, f"--data={inputs}"],
@@ -76,8 +77,7 @@ def other_commands(scratch: Path) -> None:
     print("\n| command | cold, s |\n|---|---:|")
     for name, (script, *flags) in rows.items():
         finished = timed([sys.executable, "-m", f"launch.{script}", *flags])
-        if name:
-            print(f"| {name} | {finished.seconds:.1f} |")
+        print(f"| {name} | {finished.seconds:.1f} |")
     for flag in ("--help", "--mistyped"):
         commands = ([sys.executable, "-m", f"launch.{script}", flag] for script in SCRIPTS)
         slowest = max(

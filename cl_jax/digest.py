@@ -1,12 +1,12 @@
 """Fingerprints of data and code. Saved learners and claims hold them, so they must not change."""
 
 import hashlib
-from typing import Any
+
+import numpy as np
 
 
-def digest(*parts: Any) -> str:
-    """Of bytes or contiguous arrays."""
+def digest(*parts: bytes | np.ndarray) -> str:
     fingerprint = hashlib.sha256()
     for part in parts:
-        fingerprint.update(part)
+        fingerprint.update(part if isinstance(part, bytes) else np.ascontiguousarray(part).data)
     return fingerprint.hexdigest()[:16]

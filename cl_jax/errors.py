@@ -1,5 +1,6 @@
 """The error that stands for a user's mistake."""
 
+import dataclasses
 import difflib
 from collections.abc import Iterable
 
@@ -14,3 +15,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return UserError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices)}.")
+
+
+def check_options(names: Iterable[str], kind: type) -> None:
+    """Refuses a name that is no field of this dataclass."""
+    known = [field.name for field in dataclasses.fields(kind)]
+    for name in names:
+        if name not in known:
+            raise unknown("option", name, known)

@@ -11,7 +11,7 @@ import numpy as np
 from flax import linen as nn
 
 from cl_jax.data import streams
-from cl_jax.errors import UserError, unknown
+from cl_jax.errors import UserError, check_options
 from cl_jax.problem import Variables
 from cl_jax.report.choice import mark_best
 from cl_jax.report.results import Results, Run
@@ -66,9 +66,7 @@ def run(
     """
     named = by_name(strategy)
     variants = [Variant(name, one, optimizer) for name, one in named]
-    known = [field.name for field in dataclasses.fields(Schedule)]
-    for name in schedule.keys() - known:
-        raise unknown("option", name, known)
+    check_options(schedule, Schedule)
     course = StreamCourse(stream, model, Schedule(**schedule), weights)
     folder = None if checkpoints is None else Path(checkpoints)
     runs = compare(course, variants, seeds, folder and folder / "test", watch)

@@ -45,9 +45,7 @@ def watch_columns(part: Part, stage: int) -> dict[str, np.ndarray] | None:
 
 def add_transfer(results: Results) -> None:
     """Draws what `watch_columns` found. If there is a `separate` run, adds the transfer scores."""
-    found = {
-        label: _take_findings(run) for label, run in zip(results.labels, results.runs, strict=True)
-    }
+    found = {label: _take_findings(run) for label, run in results.labelled_runs}
     drawn = [label for label in found if found[label] and results[label].extras.get("chosen", True)]
     blocks: list[Block] = []
     for label in drawn[:MAX_DRAWN]:
@@ -73,8 +71,7 @@ def _take_findings(run: Run) -> dict[str, np.ndarray]:
         run.extras.pop("watched", None)
     if found:
         run.extras["sensitivity"] = found
-    finished = len(run.diverged_seeds) < len(run.seeds)
-    return {name: run.over_seeds(values) for name, values in found.items() if finished}
+    return {name: run.over_seeds(values) for name, values in found.items() if run.finished}
 
 
 def _sample(course: StreamCourse, seed: int) -> Examples:

@@ -337,4 +337,4 @@ OPTIONS = [f.name for f in dataclasses.fields(Learner) if f.kw_only and f.repr]
 
 def _digest(task: Dataset) -> str:
     labels = repr([str(label) for label in task.labels or ()]).encode()
-    return digest(labels, *map(np.ascontiguousarray, (task.x_train, task.y_train)))
+    return digest(labels, task.x_train, task.y_train)

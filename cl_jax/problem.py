@@ -1,7 +1,9 @@
 """What is to be learned: a Flax model, the objective, and which outputs each task uses."""
 
+import functools
 import inspect
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +17,7 @@ from cl_jax.errors import UserError
 from cl_jax.objectives import MASKED, Objective
 
 Variables = dict[str, Any]  # Flax collections: "params", and others such as "batch_stats"
+Found = TypeVar("Found")
 
 # How models commonly name their mode, and the value that means training.
 TRAINING_FLAGS = {
@@ -42,11 +45,6 @@ class Problem(struct.PyTreeNode):
     @property
     def tasks(self) -> int:
         return len(self.labels)
-
-    def bare(self) -> "Problem":
-        """The model and its inputs alone. It holds no arrays, so it can be a cache's key."""
-        scaler = None if self.scaler is None else Scaler()
-        return Problem(self.model, "class", self.x, self.x, 0, Objective(), None, scaler=scaler)
 
     def blank(self, rows: int) -> Batch:
         """A batch of padding."""
@@ -100,6 +98,18 @@ class Problem(struct.PyTreeNode):
     def _mode(self, training: bool) -> dict[str, Any]:
         accepted = inspect.signature(type(self.model).__call__).parameters
         return {name: on == training for name, on in TRAINING_FLAGS.items() if name in accepted}
+
+
+def once_per_model(function: Callable[[Problem], Found]) -> Callable[[Problem], Found]:
+    """Caches what a trace finds. `function` is given the model and its inputs alone, no arrays."""
+    cached = functools.lru_cache(maxsize=64)(function)
+
+    @functools.wraps(function)
+    def of_problem(problem: Problem) -> Found:
+        x, scaler = problem.x, None if problem.scaler is None else Scaler()
+        return cached(Problem(problem.model, "class", x, x, 0, Objective(), None, scaler=scaler))
+
+    return of_problem
 
 
 def assign_heads(labels: np.ndarray, outputs: int, shared: bool) -> np.ndarray:

@@ -14,7 +14,7 @@ from cl_jax.strategies.base import Strategy
 from cl_jax.strategies.chain import chain, label
 from cl_jax.strategies.registry import STRATEGIES
 
-from .settings import grid, parse_settings, parse_sweeps, show
+from .settings import grid, parse_settings_and_sweeps, show
 
 Settings = Mapping[str, Any]
 Kinds = Mapping[str, type[Strategy]]
@@ -95,13 +95,11 @@ def choose(
     strategies = {name: complete(strategy) for name, strategy in asked.items()}
     of_strategies = strategy_defaults(strategies.values())
     known = {**of_strategies, **defaults}
-    fixed, axes = parse_settings(sets, known), parse_sweeps(sweeps, known)
+    fixed, axes = parse_settings_and_sweeps(sets, sweeps, known)
     used = {name for strategy in strategies.values() for name in strategy.settings()}
     for name in (*fixed, *axes):
         if name in of_strategies and name not in used:
             raise UserError(f"{name} would change nothing: no run has '{name.split('.')[0]}'.")
-        if name in fixed and name in axes:
-            raise UserError(f"{name} is in both --set and --sweep.")
 
     choices = []
     for name, strategy in strategies.items():

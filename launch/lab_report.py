@@ -36,15 +36,11 @@ def look(part: Part) -> dict[str, np.ndarray]:
 def lessons(results: Results) -> list[Section]:
     """Takes what `look` saw out of the runs. A lesson appears if its runs were made."""
     planes = {}
-    for label, run in zip(results.labels, results.runs, strict=True):
+    for label, run in results.labelled_runs:
         seen = run.extras.pop("watched")
         planes[label] = seen["plane"][0]
         run.extras["cases_of_a"] = {name: seen[name] for name in ("common", "rare")}
-    finished = {
-        label: run
-        for label, run in zip(results.labels, results.runs, strict=True)
-        if len(run.diverged_seeds) < len(run.seeds)
-    }
+    finished = {label: run for label, run in results.labelled_runs if run.finished}
     made = (
         _forgetting(finished, planes),
         _replay(finished, planes),
@@ -217,7 +213,7 @@ def _other_runs(runs: dict[str, Run], planes: dict[str, np.ndarray]) -> Section 
 def step_sizes(results: Results) -> Section:
     rows, charts = [], []
     for run in results.runs:
-        if not (measured := run.extras.get("interference")) or run.diverged_seeds == run.seeds:
+        if not (measured := run.extras.get("interference")) or not run.finished:
             continue
         predicted, curved, actual = (
             run.over_seeds(measured[name]) for name in ("predicted", "second_order", "actual")

@@ -126,11 +126,8 @@ def _defaults(preset: Preset) -> dict[str, Any]:
 
 def _points(defaults: dict[str, Any], policies: Sequence[str]) -> list[dict[str, Any]]:
     """All settings at each point of --sweep."""
-    fixed = settings.parse_settings(flags.SET.value, defaults)
-    axes = settings.parse_sweeps(flags.SWEEP.value, defaults)
+    fixed, axes = settings.parse_settings_and_sweeps(flags.SET.value, flags.SWEEP.value, defaults)
     for name in fixed | axes:
-        if name in fixed and name in axes:
-            raise UserError(f"{name} is in both --set and --sweep.")
         if (policy := name.rpartition(".")[0]) and policy not in policies:
             raise UserError(f"{name} would change nothing, since --strategy leaves out {policy}.")
     return [defaults | fixed | point for point in settings.grid(axes)]

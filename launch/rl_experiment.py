@@ -21,7 +21,7 @@ from cl_jax.rl.targets import SCRATCH
 from . import builders, choices, flags, output
 from .choices import Choice, Settings
 from .rl_presets import DEFAULTS, PRESETS, Preset
-from .settings import show
+from .settings import name_of, show
 
 OPTIMIZER = ("learning_rate", "first_learning_rate", "gradient_norm")
 
@@ -89,7 +89,7 @@ def choose(preset: Preset, names: list[str], sets: list[str], sweeps: list[str])
     rates = {name: {"learning_rate": rate} for name, rate in preset.rates.items()}
     runs = choices.choose(names, {**DEFAULTS, **preset.settings}, rates, sets, sweeps)
     if all(one.settings["model"] != "agent" for one in runs):
-        for name in (text.partition("=")[0].strip() for text in (*sets, *sweeps)):
+        for name in map(name_of, (*sets, *sweeps)):
             if name.startswith("model."):
                 raise UserError(f"{name} would change nothing: it is a setting of model=agent.")
     return runs

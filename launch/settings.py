@@ -30,6 +30,21 @@ def parse_sweeps(texts: Iterable[str], defaults: Mapping[str, Any]) -> dict[str,
     return axes
 
 
+def parse_settings_and_sweeps(
+    sets: Iterable[str], sweeps: Iterable[str], defaults: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    fixed, axes = parse_settings(sets, defaults), parse_sweeps(sweeps, defaults)
+    for name in fixed:
+        if name in axes:
+            raise UserError(f"{name} is in both --set and --sweep.")
+    return fixed, axes
+
+
+def name_of(text: str) -> str:
+    """The setting that a --set or --sweep names."""
+    return text.partition("=")[0].strip()
+
+
 def grid(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     """Every combination. With no axes there is one, which is empty."""
     return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]

@@ -27,7 +27,7 @@ from cl_jax.training.sweep import Watch
 from . import builders, choices, data_flags, flags, learners, output
 from .choices import Choice, Settings
 from .presets import DEFAULTS, PRESETS, Preset
-from .settings import parse_settings, show
+from .settings import name_of, parse_settings, show
 
 # These decide the tasks, the other settings, the links or the report, so they cannot be swept.
 FOUNDATIONS = (*builders.STREAM_SETTINGS, "model", "augment", "sensitivity")
@@ -75,11 +75,11 @@ def plan(
     preset: Preset, names: Sequence[str], sets: Sequence[str] = (), sweeps: Sequence[str] = ()
 ) -> tuple[dict[str, Any], list[Choice]]:
     """The settings that all runs start from, and the runs. It reads no data."""
-    for name in (text.partition("=")[0].strip() for text in sweeps):
+    for name in map(name_of, sweeps):
         if name in FOUNDATIONS:
             raise UserError(f"{name} cannot be swept. Run each value, with its own --out.")
     given = {**DEFAULTS, **preset.settings}
-    early = [text for text in sets if text.partition("=")[0].strip() in FOUNDATIONS]
+    early = [text for text in sets if name_of(text) in FOUNDATIONS]
     given |= parse_settings(early, DEFAULTS)
     of_model = builders.model_defaults(given["model"])
     defaults = of_model | {k: v for k, v in given.items() if k in of_model or k[:6] != "model."}
@@ -150,7 +150,7 @@ def _look(
 
 def _digest(dataset: Dataset) -> str:
     parts = [
-        np.ascontiguousarray(value) if isinstance(value, np.ndarray) else repr(value).encode()
+        value if isinstance(value, np.ndarray) else repr(value).encode()
         for value in vars(dataset).values()
     ]
     return digest(*parts)

@@ -1,6 +1,5 @@
 """Finds the layers of any Flax model, and which feed which, without computing anything."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from jax.extend import core
 
 from cl_jax.errors import UserError
 from cl_jax.models.layers import Call, Path, rewired
-from cl_jax.problem import Problem
+from cl_jax.problem import Problem, once_per_model
 
 INPUT = -1
 
@@ -70,10 +69,6 @@ def require_layers(layers: Sequence[Layer], least: int, user: str) -> Sequence[L
     return layers
 
 
-def wiring_of(problem: Problem) -> Wiring:
-    return _wiring(problem.bare())
-
-
 def open_wiring(problem: Problem, user: str) -> Wiring:
     """For a strategy that carries arrays from layer to layer, which no transformation lets out."""
     wiring = wiring_of(problem)
@@ -86,8 +81,8 @@ def open_wiring(problem: Problem, user: str) -> Wiring:
     return wiring
 
 
-@functools.lru_cache(maxsize=64)
-def _wiring(problem: Problem) -> Wiring:
+@once_per_model
+def wiring_of(problem: Problem) -> Wiring:
     """Names both ends of each layer in the model's jaxpr, and follows the data between them."""
     layers: list[Layer] = []
 

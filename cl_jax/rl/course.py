@@ -52,7 +52,7 @@ class GameCourse(Course):
         scaler = Scaler(scale=np.float32(255)) if pixels else None
         objective = jax.tree.map(np.float32, objective)
         self._problem = Problem(model, "task", x, y, outputs, objective, labels, scaler=scaler)
-        if (given := count_units(self._problem.bare())) != outputs:
+        if (given := count_units(self._problem)) != outputs:
             raise UserError(
                 f"The model gives {given} outputs, and needs {outputs}: one for each action, then "
                 "the value. Give it a field `outputs: int | None = None`, which is then filled in."

@@ -9,7 +9,7 @@ from typing import Any
 from flax import linen as nn
 
 from cl_jax import experiment
-from cl_jax.errors import UserError, unknown
+from cl_jax.errors import UserError, check_options
 from cl_jax.experiment import Variant
 from cl_jax.report.results import Results, Run
 from cl_jax.rl import report
@@ -48,9 +48,7 @@ def run(
       checkpoints: a folder to save progress in, and to resume from.
       **schedule: the fields of `Schedule`, such as `steps` and `environments`.
     """
-    known = [field.name for field in dataclasses.fields(Schedule)]
-    for name in schedule.keys() - known:
-        raise unknown("option", name, known)
+    check_options(schedule, Schedule)
     curriculum = tasks if isinstance(tasks, Curriculum) else sequence(tasks)
     named = by_name(strategy)
     if len(curriculum.tasks) > 1 and SCRATCH not in dict(named):

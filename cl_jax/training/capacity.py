@@ -42,9 +42,15 @@ def lanes_per_device(
     else:
         room = DEVICE_SHARE * (device_bytes() - shared_bytes)
         lane_bytes = STATE_COPIES * state_bytes + activation_bytes()
-    most = os.environ.get("CL_JAX_LANES") or str(max(1, int(room // max(lane_bytes, 1))))
-    if not most.isdecimal() or int(most) < 1:
-        raise UserError(f"CL_JAX_LANES must be a whole number of 1 or more, not '{most}'.")
+    most = _chosen_lanes() or max(1, int(room // max(lane_bytes, 1)))
     each = -(-lanes // jax.device_count())
-    parts = -(-each // int(most))
+    parts = -(-each // most)
     return -(-each // parts)
+
+
+def _chosen_lanes() -> int | None:
+    if not (text := os.environ.get("CL_JAX_LANES")):
+        return None
+    if not text.isdecimal() or int(text) < 1:
+        raise UserError(f"CL_JAX_LANES must be a whole number of 1 or more, not '{text}'.")
+    return int(text)

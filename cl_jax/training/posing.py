@@ -1,6 +1,5 @@
 """Turns tasks of a data set into a Problem: outputs, heads, scaling and the objective."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from cl_jax.data.scaling import Scaler
 from cl_jax.data.streams import Task
 from cl_jax.errors import UserError
 from cl_jax.objectives import Categorical, Gaussian, Objective
-from cl_jax.problem import Problem, assign_heads, with_outputs
+from cl_jax.problem import Problem, assign_heads, once_per_model, with_outputs
 
 
 def used_outputs(dataset: Dataset, task: Task) -> np.ndarray:
@@ -64,7 +63,7 @@ def pose(
     )
     model, (scaler, objective) = with_outputs(model, units), scaling
     problem = Problem(model, scenario, x, y, outputs, objective, labels, heads, scaler, **options)
-    if (given := count_units(problem.bare())) < units:
+    if (given := count_units(problem)) < units:
         raise UserError(
             f"The model gives {given} outputs, and the {scenario} scenario needs {units}. "
             "Give it a field `outputs: int | None = None`, which is then filled in."
@@ -72,9 +71,9 @@ def pose(
     return problem
 
 
-@functools.lru_cache(maxsize=64)
+@once_per_model
 def count_units(problem: Problem) -> int:
-    """The width of the model's output, for a `bare` problem."""
+    """The width of the model's output."""
 
     def units() -> jax.Array:
         batch = problem.blank(1)

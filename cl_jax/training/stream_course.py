@@ -61,7 +61,7 @@ class StreamCourse(Course):
         return self._problems[key]
 
     def identity(self) -> Any:
-        data = digest(*(np.ascontiguousarray(a) for pair in self._arrays.values() for a in pair))
+        data = digest(*self._arrays["train"], *self._arrays["test"])
         return [data, self.stream.scenario, str(self.schedule)]
 
     def _pose(self, seed: int, modular: bool) -> Problem:
@@ -83,7 +83,7 @@ class StreamCourse(Course):
 
     def _scaling(self, rows: np.ndarray) -> Any:
         """Fitted once for all seeds whose first task has these rows."""
-        if (key := digest(np.ascontiguousarray(rows))) not in self._scalings:
+        if (key := digest(rows)) not in self._scalings:
             self._scalings[key] = posing.fit_scaling(self.stream.dataset, rows)
         return self._scalings[key]
 
